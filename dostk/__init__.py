@@ -1,0 +1,34 @@
+"""dostk: statistical mechanics of learning, in scikit-learn's style."""
+
+from importlib.util import find_spec as _find_spec
+
+if _find_spec("dostk._core._cpu") is None:
+    raise ImportError(
+        f"This is dostk's source folder, {__path__[0]}, whose kernels are not built. Install it "
+        "with 'pip install .' and start Python from another folder. In the checkout, run the tests "
+        "as 'pytest', not as 'python -m pytest'."
+    )
+
+from dostk._core.archive import load, save
+from dostk._core.config import __version__, show_config
+from dostk.dos import (
+    ClassicSchedule,
+    DensityOfStates,
+    ExactDoS,
+    JointDensityOfStates,
+    JointWangLandauDoS,
+    WangLandauDoS,
+)
+
+__all__ = [
+    "ClassicSchedule",
+    "DensityOfStates",
+    "ExactDoS",
+    "JointDensityOfStates",
+    "JointWangLandauDoS",
+    "WangLandauDoS",
+    "__version__",
+    "load",
+    "save",
+    "show_config",
+]

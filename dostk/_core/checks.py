@@ -1,0 +1,85 @@
+"""Checks of parameters and sizes. Each error names the parameter, its value and what is allowed."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+
+def check_int(name: str, value: Any, low: int = 1, high: float = math.inf, also: str = "") -> int:
+    """Return ``value`` as an int. ``also`` names the other values that the caller accepts."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        span = f"of at least {low}" if high == math.inf else f"from {low} to {high:,}"
+        other = f"{also} or " if also else ""
+        raise ValueError(f"{name} must be {other}an integer {span}, got {value!r}.")
+    return int(value)
+
+
+def check_real(
+    name: str,
+    value: Any,
+    low: float = -math.inf,
+    high: float = math.inf,
+    *,
+    strict: bool = False,
+    also: str = "",
+) -> float:
+    """Return ``value`` as a finite float between the bounds, which ``strict`` excludes."""
+    if isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value):
+        number = float(value)
+        if low < number < high or (not strict and low <= number <= high):
+            return number
+    limits = []
+    if low > -math.inf:
+        limits.append(f"{'above' if strict else 'at least'} {low:g}")
+    if high < math.inf:
+        limits.append(f"{'below' if strict else 'at most'} {high:g}")
+    other = f"{also} or " if also else ""
+    wanted = f"a finite number {' and '.join(limits)}".strip()
+    raise ValueError(f"{name} must be {other}{wanted}, got {value!r}.")
+
+
+def check_option(name: str, value: Any, options: Collection[str | None]) -> None:
+    if not (value is None or isinstance(value, str)) or value not in options:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, got {value!r}.")
+
+
+def check_flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False, got {value!r}.")
+    return bool(value)
+
+
+def check_verbose(value: Any) -> bool:
+    return bool(value if isinstance(value, bool) else check_int("verbose", value, 0))
+
+
+def check_sizes(name: str, value: Any) -> tuple[int, ...]:
+    """Return layer widths as a tuple; a single integer means one layer."""
+    sizes = [value] if isinstance(value, Integral) else value
+    if not isinstance(sizes, list | tuple | range | np.ndarray):
+        raise ValueError(f"{name} must be a tuple of positive integers, got {value!r}.")
+    return tuple(check_int(f"Each entry of {name}", size) for size in sizes)
+
+
+def is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def check_limit(what: str, size: int, limit: int, advice: str = "") -> None:
+    if size > limit:
+        raise ValueError(f"Too many {what}: {size:,}, and the limit is {limit:,}. {advice}".strip())
+
+
+def name_runs(numbers: Any, most: int = 8) -> str:
+    """Write sorted integers as runs.
+
+    >>> name_runs([0, 1, 2, 5, 7, 8])
+    '0-2, 5, 7-8'
+    """
+    numbers = np.asarray(numbers)
+    runs = np.split(numbers, np.flatnonzero(np.diff(numbers) != 1) + 1)
+    words = [f"{run[0]}" if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs]
+    return ", ".join(words if len(words) <= most else [*words[: most - 1], "...", words[-1]])

@@ -1,0 +1,47 @@
+"""The choice of instruction set, and arrays laid out for the vector kernels."""
+
+import importlib
+import math
+import os
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from dostk._core._cpu import supported
+
+Array = NDArray[Any]
+
+LANES = 16
+
+
+def _choose() -> str:
+    usable = supported()
+    name = os.environ.get("DOSTK_SIMD", "").strip().lower() or usable[0]
+    if name not in usable:
+        raise ImportError(
+            f"DOSTK_SIMD={name!r} is not an instruction set that this processor runs; "
+            f"choose one of {', '.join(usable)}, or unset it."
+        )
+    return name
+
+
+INSTRUCTION_SET = _choose()
+
+
+def load_kernels(package: str) -> ModuleType:
+    """Return the build of ``dostk/<package>/_kernels.pyx`` for the instruction set in use."""
+    return importlib.import_module(f"dostk.{package}._{package}_{INSTRUCTION_SET}")
+
+
+def round_up(n: int, multiple: int = LANES) -> int:
+    return -(-n // multiple) * multiple
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """Return zeros that start on a cache line, where vector loads are fastest."""
+    n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.zeros(n_bytes + 64, np.uint8)
+    start = -raw.__array_interface__["data"][0] % 64
+    return raw[start : start + n_bytes].view(dtype).reshape(shape)

@@ -1,0 +1,168 @@
+"""JointWangLandauDoS: the entropy over training errors and one more quantity."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dostk._core.archive import archived
+from dostk._core.checks import check_limit, check_option
+from dostk._core.files import PathLike
+from dostk._core.simd import Array
+from dostk._core.streams import RandomState
+from dostk.dos._problem import make_dataset
+from dostk.dos._result import DensityOfStates, JointDensityOfStates
+from dostk.dos._wang_landau import WangLandauDoS
+
+MAX_WANTED_CELLS = 20_000
+MAX_CELLS = 500_000
+
+
+@archived("JointWangLandauDoS")
+class JointWangLandauDoS(WangLandauDoS):
+    """Count networks by training errors and by test errors, or by distance from a reference.
+
+    The walk is flat in both quantities, so rare cells are measured too, such as networks that fit
+    the training rows and fail on most others. The rarest cells hold a handful of networks and
+    set the time; ``energy_range`` leaves out those that are not needed.
+
+    Parameters
+    ----------
+    hidden_layer_sizes : tuple of int, default=()
+        The widths of the hidden layers.
+    observable : {"test_errors", "distance"}, default="test_errors"
+        The second axis: errors on the rows that ``test_mask`` marks, or the number of weights
+        that differ from ``reference``, which gives the local entropy.
+    reference : list of ndarray or None, default=None
+        A network like ``coefs_``, for ``observable="distance"``. Hidden units are compared as
+        they are numbered.
+    tol : float, default=0.05
+        The largest standard error of any cell's entropy at which the run stops.
+    schedule : "adaptive", default="adaptive"
+        The classic protocol has no joint form.
+    energy_range : (int, int) or None, default=None
+        The training errors wanted.
+    n_walkers, n_windows, max_steps, max_time, checkpoint_dir, n_jobs, random_state, verbose
+        As in :class:`WangLandauDoS`.
+
+    Attributes
+    ----------
+    dos_ : JointDensityOfStates
+        ``dos_.entropy[energy, value]`` and ``dos_.entropy_se``. The other attributes are those
+        of :class:`WangLandauDoS`, and refer to the training rows.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from dostk import JointWangLandauDoS
+    >>> from dostk.datasets import make_teacher
+    >>> X, y = make_teacher(20, 15, random_state=0)
+    >>> model = JointWangLandauDoS(tol=0.1, random_state=0)
+    >>> model.fit(X, y, test_mask=np.arange(20) >= 12).dos_.entropy.shape
+    (13, 9)
+    """
+
+    def __init__(
+        self,
+        hidden_layer_sizes: tuple[int, ...] = (),
+        *,
+        observable: str = "test_errors",
+        reference: Any = None,
+        tol: float = 0.05,
+        schedule: str = "adaptive",
+        energy_range: tuple[int, int] | None = None,
+        n_walkers: int | str = "auto",
+        n_windows: int | str = "auto",
+        max_steps: int | str = "auto",
+        max_time: float | None = None,
+        checkpoint_dir: PathLike | None = None,
+        n_jobs: int | None = None,
+        random_state: RandomState = None,
+        verbose: int = 0,
+    ) -> None:
+        super().__init__(
+            hidden_layer_sizes,
+            tol=tol,
+            schedule=schedule,
+            energy_range=energy_range,
+            n_walkers=n_walkers,
+            n_windows=n_windows,
+            max_steps=max_steps,
+            max_time=max_time,
+            checkpoint_dir=checkpoint_dir,
+            n_jobs=n_jobs,
+            random_state=random_state,
+            verbose=verbose,
+        )
+        self.observable = observable
+        self.reference = reference
+
+    def fit(self, X: ArrayLike, y: ArrayLike, test_mask: ArrayLike | None = None) -> Self:
+        """Estimate the joint density of states.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Training and held-out rows together, so that a pipeline transforms both.
+        y : array-like of shape (n_samples,)
+            Their labels.
+        test_mask : array-like of bool of shape (n_samples,), default=None
+            True for held-out rows. ``observable="test_errors"`` needs it. With ``"distance"``
+            the marked rows are left out.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
+        check_option("observable", self.observable, ("test_errors", "distance"))
+        check_option("schedule", self.schedule, ("adaptive",))
+        network, rows, labels, classes = self._read(X, y)
+        held_out = _check_mask(test_mask, len(rows))
+        order = np.argsort(held_out, kind="stable")
+        n_train, reference = int(np.count_nonzero(~held_out)), None
+        if self.observable == "distance":
+            if self.reference is None:
+                raise ValueError("observable='distance' needs a reference network, like coefs_.")
+            reference = network.from_coefs(self.reference, "reference")
+            order, n_values = order[:n_train], network.n_weights + 1
+        else:
+            if self.reference is not None:
+                raise ValueError("reference is given, so set observable='distance' to use it.")
+            if not held_out.any():
+                raise ValueError("observable='test_errors' needs a test_mask that marks some rows.")
+            n_values = len(rows) - n_train + 1
+
+        wanted = self._wanted_levels(n_train)
+        fewer = "fewer test rows" if reference is None else "a smaller network"
+        check_limit("cells", len(wanted) * n_values, MAX_CELLS, f"Use fewer rows or {fewer}.")
+        advice = f"Each needs its own round trips: narrow energy_range, or use {fewer}."
+        check_limit("cells to fill", int(wanted.sum()) * n_values, MAX_WANTED_CELLS, advice)
+
+        data = make_dataset(network, rows[order], labels[order], n_train, reference)
+        outcome = self._run(data, wanted, classes)
+        summed = np.logaddexp.reduce(outcome.log_share, axis=1)
+        self.dos_ = JointDensityOfStates(
+            *self._entropies(outcome.log_share, outcome.se, wanted),
+            network.n_weights,
+            self.observable,
+            DensityOfStates(*self._entropies(summed, outcome.se_by_energy, wanted), network.n_weights),
+        )
+        self._warn(outcome, wanted)
+        return self
+
+    def _curve(self) -> DensityOfStates:
+        curve: DensityOfStates = self.dos_.marginal
+        return curve
+
+
+def _check_mask(test_mask: ArrayLike | None, n_rows: int) -> Array:
+    mask = np.zeros(n_rows, bool) if test_mask is None else np.asarray(test_mask)
+    if mask.shape != (n_rows,) or not np.isin(mask, (0, 1)).all():
+        raise ValueError(
+            f"test_mask must hold one True or False for each of the {n_rows} rows, got an array "
+            f"of shape {mask.shape} and type {mask.dtype}."
+        )
+    if mask.all():
+        raise ValueError("test_mask marks every row, which leaves none for training.")
+    return mask.astype(bool)

@@ -1,0 +1,3 @@
+from dostk._core.simd import Array
+
+def quantize(X: Array, size: float) -> tuple[Array, Array, Array]: ...
