@@ -19,11 +19,15 @@ from dostk.dos import (
     JointWangLandauDoS,
     WangLandauDoS,
 )
+from dostk.preprocessing import GaussianClone, GlobalScaler, ImageResizer
 
 __all__ = [
     "ClassicSchedule",
     "DensityOfStates",
     "ExactDoS",
+    "GaussianClone",
+    "GlobalScaler",
+    "ImageResizer",
     "JointDensityOfStates",
     "JointWangLandauDoS",
     "WangLandauDoS",

@@ -149,7 +149,9 @@ def read_npy(stream: Any, n_bytes: int) -> Array:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             old = np.lib.format.read_magic(stream) == (1, 0)
-            read = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
+            read = (
+                np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
+            )
             shape, _, dtype = read(stream)
     except _DAMAGE as error:
         raise ValueError(f"an array's header cannot be read ({error})") from error

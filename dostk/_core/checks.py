@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from dostk._core.simd import Array
+
 
 def check_int(name: str, value: Any, low: int = 1, high: float = math.inf, also: str = "") -> int:
     """Return ``value`` as an int. ``also`` names the other values that the caller accepts."""
@@ -83,3 +85,12 @@ def name_runs(numbers: Any, most: int = 8) -> str:
     runs = np.split(numbers, np.flatnonzero(np.diff(numbers) != 1) + 1)
     words = [f"{run[0]}" if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs]
     return ", ".join(words if len(words) <= most else [*words[: most - 1], "...", words[-1]])
+
+
+def index_labels(name: str, labels: Array, classes: Array) -> Array:
+    """Return the position of each label among ``classes``."""
+    index = {label: number for number, label in enumerate(classes.tolist())}
+    unknown = [label for label in dict.fromkeys(labels.tolist()) if label not in index]
+    if unknown:
+        raise ValueError(f"{name} has labels {unknown[:5]} that are not among {list(index)[:30]}.")
+    return np.array([index[label] for label in labels.tolist()], np.int64)

@@ -1,11 +1,13 @@
 """Writing files so that a crash or a full disk never leaves half of one."""
 
+import csv
+import io
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 PathLike = str | os.PathLike[str]
 
@@ -27,3 +29,18 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
         os.replace(temporary, path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def write_csv(path: PathLike, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Write dicts as a table. Text that a spreadsheet would run as a formula is quoted with '."""
+
+    def guarded(value: Any) -> Any:
+        is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+        return f"'{value}" if is_formula else value
+
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(dict.fromkeys(key for row in rows for key in row)))
+    writer.writeheader()
+    writer.writerows({key: guarded(value) for key, value in row.items()} for row in rows)
+    with atomic_write(path) as file:
+        file.write(text.getvalue().encode(errors="replace"))

@@ -44,8 +44,13 @@ def fingerprint(*parts: Any) -> str:
             digest.update(f"{part.dtype.str}{part.shape}".encode())
             digest.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
         else:
-            digest.update(json.dumps(part, default=lambda value: value.item()).encode())
+            digest.update(json.dumps(part, default=_plain).encode())
     return digest.hexdigest()[:32]
+
+
+def _plain(value: Any) -> Any:
+    # Where a run keeps its files does not shape it, and folders get moved.
+    return None if isinstance(value, Path) else value.tolist()
 
 
 def check_checkpointing(folder: Any, random_state: Any) -> None:

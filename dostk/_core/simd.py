@@ -45,3 +45,9 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     raw = np.zeros(n_bytes + 64, np.uint8)
     start = -raw.__array_interface__["data"][0] % 64
     return raw[start : start + n_bytes].view(dtype).reshape(shape)
+
+
+def row_batches(n_rows: int, width: int, entries: int = 2**20) -> list[slice]:
+    """Cut rows into batches of about ``entries`` values, to bound temporary arrays."""
+    size = max(entries // max(width, 1), 1)
+    return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]

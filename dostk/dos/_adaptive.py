@@ -139,7 +139,9 @@ class AdaptiveWalk:
         state.phase = "measuring"
         if n_windows > 1:
             state.phase = "settling"
-            state.outside = plan_windows(state.survey, state.compasses, state.log_weights, n_windows)
+            state.outside = plan_windows(
+                state.survey, state.compasses, state.log_weights, n_windows
+            )
             state.round_length = max(state.round_length, 4 * exchange_interval(self.problem))
         state.next_review = 2 * state.round_length
 

@@ -5,29 +5,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
-from sklearn.pipeline import Pipeline
 from sklearn.utils import Bunch, check_consistent_length, column_or_1d
-from sklearn.utils.validation import check_is_fitted
 
-from dostk._core.checks import check_flag, check_int, check_limit
+from dostk._core.checks import check_flag, check_int, check_limit, index_labels
+from dostk._core.pipelines import final_input
 from dostk._core.simd import Array
 from dostk._core.streams import RandomState, drawing_generator
-from dostk.dos._base import MAX_DRAWN_WEIGHTS, BaseDoS
+from dostk.dos._base import MAX_DRAWN_WEIGHTS, final_dos_step
 from dostk.dos._network import Network
 
 # With fewer independent walkers behind a level, its scatter gives no standard error.
 LEAST_GROUPS = 4
-
-
-def _final_step(model: Any) -> BaseDoS:
-    last = model[-1] if isinstance(model, Pipeline) else model
-    if not isinstance(last, BaseDoS):
-        raise TypeError(
-            "model must be a WangLandauDoS, JointWangLandauDoS or ExactDoS, or a pipeline that "
-            f"ends in one, got {type(last).__name__}."
-        )
-    check_is_fitted(last)
-    return last
 
 
 def generalization_curve(
@@ -82,17 +70,11 @@ def generalization_curve(
     >>> bool(curve.mean[0] < curve.mean[5] < 0.5)
     True
     """
-    estimator = _final_step(model)
+    estimator = final_dos_step(model)
     n_networks = check_int("n_networks", n_networks, 10)
-    if isinstance(model, Pipeline) and len(model) > 1:
-        X_test = model[:-1].transform(X_test)
-    rows, targets = estimator._integer_rows(X_test), column_or_1d(y_test)
+    rows, targets = estimator._integer_rows(final_input(model, X_test)), column_or_1d(y_test)
     check_consistent_length(rows, targets)
-    index = {label: number for number, label in enumerate(estimator.classes_.tolist())}
-    unknown = [label for label in dict.fromkeys(targets.tolist()) if label not in index]
-    if unknown:
-        raise ValueError(f"y_test has labels {unknown[:5]} that are not among {list(index)}.")
-    labels = np.array([index[label] for label in targets.tolist()])
+    labels = index_labels("y_test", targets, estimator.classes_)
 
     network, dos = estimator._data.network, estimator._curve()
     if not np.isfinite(dos.entropy).any():
@@ -164,7 +146,7 @@ def overlaps(
     ndarray of shape (n_pairs,)
         The overlaps, from -1 to 1.
     """
-    estimator, align = _final_step(model), check_flag("align", align)
+    estimator, align = final_dos_step(model), check_flag("align", align)
     networks = estimator._sample(energy, 2 * check_int("n_pairs", n_pairs), random_state)
     first, second = networks[::2], networks[1::2]
     if align and len(estimator._data.network.sizes) > 2:

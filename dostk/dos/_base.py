@@ -10,6 +10,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from dostk._core.checks import check_int, check_limit, check_sizes, name_runs
+from dostk._core.pipelines import final_step
 from dostk._core.simd import Array
 from dostk._core.streams import RandomState, drawing_generator
 from dostk.dos._network import Network, to_integers
@@ -140,3 +141,9 @@ class BaseDoS(ClassifierMixin, BaseEstimator, ABC):
 
         Networks of different groups are independent.
         """
+
+
+def final_dos_step(model: Any) -> BaseDoS:
+    kind: Any = BaseDoS
+    step: BaseDoS = final_step(model, kind, "WangLandauDoS, JointWangLandauDoS or ExactDoS")
+    return step

@@ -75,7 +75,9 @@ class ClassicState:
     def start(cls, problem: Problem, wanted: Array, rng: np.random.Generator) -> "ClassicState":
         network, top = problem.network, problem.n_rows
         n_batches = 1 if wanted.all() else 64
-        bulk = np.concatenate([count_errors(problem, network.draw(rng, 64)) for _ in range(n_batches)])
+        bulk = np.concatenate(
+            [count_errors(problem, network.draw(rng, 64)) for _ in range(n_batches)]
+        )
         floor, ceiling = np.flatnonzero(wanted)[[0, -1]].tolist()
         low = min(floor, int(np.quantile(bulk, 0.01, method="lower")))
         high = max(ceiling, int(np.quantile(bulk, 0.99, method="higher")))
@@ -146,4 +148,6 @@ class ClassicWalk:
         unknown = np.full(len(found), np.nan)
         voters = np.resize(state.kept[: state.n_kept_visits or None], state.kept.shape)
         trips, finished = state.n_round_trips, self.is_finished()
-        return Outcome(log_share[:, None], unknown[:, None], unknown, voters, trips, finished, doubt)
+        return Outcome(
+            log_share[:, None], unknown[:, None], unknown, voters, trips, finished, doubt
+        )

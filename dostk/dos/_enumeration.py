@@ -61,7 +61,9 @@ class Enumeration:
         ranks -= visited * mirrored
         energies = np.where(mirrored, self.problem.n_rows - energies, energies)
         ends = table.cumsum(axis=0)
-        parts = np.array([np.searchsorted(ends[:, e], r, "right") for e, r in zip(energies, ranks, strict=True)])
+        parts = np.array(
+            [np.searchsorted(ends[:, e], r, "right") for e, r in zip(energies, ranks, strict=True)]
+        )
         ranks -= (ends - table)[parts, energies]
         networks = np.empty((len(ranks), self.problem.network.n_weights), np.int8)
 

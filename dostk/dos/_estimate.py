@@ -48,8 +48,11 @@ def measure(
             return Estimate(-nothing, nothing, by_energy, trips, n_bursts, tuple(gaps.tolist()))
         joined = join(visits, outside[:, :n_levels], overlaps)
 
+    level_weights = log_weights[:n_levels, None].astype(np.float64)
+    if compasses.symmetric:
+        level_weights = np.logaddexp(level_weights, level_weights[::-1])
     with np.errstate(divide="ignore", invalid="ignore"):
-        log_shares = np.log(compasses.fold(joined)) - log_weights[:n_levels, None]
+        log_shares = np.log(compasses.fold(joined)) - level_weights
         log_shares -= log_shares.max(axis=0)
         log_shares -= np.log(np.exp(log_shares).sum(axis=0))
         se = by_energy = _jackknife(log_shares)

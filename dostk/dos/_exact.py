@@ -117,7 +117,9 @@ class ExactDoS(BaseDoS):
 
     def _draw(self, energies: Array, rng: np.random.Generator) -> Array:
         with Threads(self.n_jobs, MAX_PARTS) as threads:
-            return Enumeration(Problem(self._data)).draw(self._counts_by_part, energies, rng, threads)
+            return Enumeration(Problem(self._data)).draw(
+                self._counts_by_part, energies, rng, threads
+            )
 
     def _draw_from_level(self, energy: int, n: int, rng: np.random.Generator) -> Array:
         return self._draw(np.full(n, energy), rng)

@@ -146,7 +146,9 @@ class JointWangLandauDoS(WangLandauDoS):
             *self._entropies(outcome.log_share, outcome.se, wanted),
             network.n_weights,
             self.observable,
-            DensityOfStates(*self._entropies(summed, outcome.se_by_energy, wanted), network.n_weights),
+            DensityOfStates(
+                *self._entropies(summed, outcome.se_by_energy, wanted), network.n_weights
+            ),
         )
         self._warn(outcome, wanted)
         return self

@@ -167,7 +167,9 @@ class Problem:
 
     def bursts_in(self, n_steps: int) -> int:
         sweeps, rest = divmod(n_steps, self.network.n_weights)
-        return sweeps * len(self.bursts) + int(np.searchsorted(self._steps_before, rest, "right")) - 1
+        return (
+            sweeps * len(self.bursts) + int(np.searchsorted(self._steps_before, rest, "right")) - 1
+        )
 
 
 def _check_consistency(data: Dataset) -> None:

@@ -54,6 +54,16 @@ class _Entropies:
         """The share of all networks."""
         return np.exp(self.log_probability)
 
+    def to_records(self) -> list[dict[str, Any]]:
+        """Return one dict per level or cell, ready for ``pandas.DataFrame``."""
+        axes = ["energy", getattr(self, "observable", "")][: self.entropy.ndim]
+        columns = dict(zip(axes, np.indices(self.entropy.shape), strict=True))
+        for name in ("entropy", "entropy_se", "log_probability", "probability", "counts"):
+            if getattr(self, name, None) is not None:
+                columns[name] = getattr(self, name)
+        rows = zip(*(column.ravel().tolist() for column in columns.values()), strict=True)
+        return [dict(zip(columns, row, strict=True)) for row in rows]
+
     @property
     def min_energy(self) -> int:
         """The lowest level found. Sampling cannot prove that lower ones are empty."""

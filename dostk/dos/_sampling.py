@@ -57,7 +57,9 @@ class Sampler:
     ) -> None:
         train = slice(data.n_train)
         self.problem = Problem(
-            Dataset(data.network, data.rows[train], data.factors[train], data.labels[train], train.stop)
+            Dataset(
+                data.network, data.rows[train], data.factors[train], data.labels[train], train.stop
+            )
         )
         self.rng, self.wanted = rng, wanted
         self.state = AdaptiveState.start(self.problem, wanted, n_blocks, 1, rng)
@@ -96,7 +98,9 @@ class Sampler:
                 steered = block.compass[0] == 0
                 for level in boosted:
                     networks = block.weights[0].T[steered & (block.level[0] == level)]
-                    drawn.extend(networks if level == energy else self.problem.network.mirror(networks))
+                    drawn.extend(
+                        networks if level == energy else self.problem.network.mirror(networks)
+                    )
             return len(drawn) / n
 
         least = LEAST_SWEEPS_BETWEEN_LOOKS * len(self.problem.bursts)

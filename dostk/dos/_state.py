@@ -39,7 +39,12 @@ class AdaptiveState:
 
     @classmethod
     def start(
-        cls, problem: Problem, wanted: Array, n_blocks: int, n_windows: int, rng: np.random.Generator
+        cls,
+        problem: Problem,
+        wanted: Array,
+        n_blocks: int,
+        n_windows: int,
+        rng: np.random.Generator,
     ) -> "AdaptiveState":
         compasses = make_compasses(problem)
         first_round = max(32, 2 * len(problem.bursts))

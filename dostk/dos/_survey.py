@@ -54,6 +54,8 @@ def updated(
             densities[2][:] = densities[1]
         else:
             _update_density(densities[index], *table, is_ramp=index > 0)
+    if compasses.symmetric:
+        densities[0][:] = np.logaddexp(densities[0], densities[0][::-1]) - math.log(2)
     return Survey(log_density, earlier + visits, MEMORY * survey.moves + compasses.fold(moves))
 
 

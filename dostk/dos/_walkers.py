@@ -134,7 +134,9 @@ class Team:
         if tables.narrow not in self._lanes:
             keep = len(blocks[0].weights) == 1 and not self.workers.remote
             lanes = self.workers.map(
-                lambda b: kernels.Lanes(self.problem, b.weights[0], tables.narrow) if keep else None,
+                lambda b: (
+                    kernels.Lanes(self.problem, b.weights[0], tables.narrow) if keep else None
+                ),
                 blocks,
             )
             self._lanes = {tables.narrow: lanes}

@@ -187,7 +187,9 @@ class WangLandauDoS(BaseDoS):
         if self.energy_range is None:
             return levels >= 0
         if np.shape(self.energy_range) != (2,):
-            raise ValueError(f"energy_range must be None or (low, high), got {self.energy_range!r}.")
+            raise ValueError(
+                f"energy_range must be None or (low, high), got {self.energy_range!r}."
+            )
         low = check_int("The low end of energy_range", self.energy_range[0], 0, n_rows)
         high = check_int("The high end of energy_range", self.energy_range[1], low)
         return (low <= levels) & (levels <= min(high, n_rows))
@@ -261,7 +263,9 @@ class WangLandauDoS(BaseDoS):
         if self.checkpoint_dir is not None:
             data, wanted, settings = identity
             arrays = (data.rows, data.factors, data.labels, data.reference, wanted)
-            key = fingerprint(*arrays, data.network.sizes, data.n_train, settings, self.random_state)
+            key = fingerprint(
+                *arrays, data.network.sizes, data.n_train, settings, self.random_state
+            )
             # A checkpoint that has gone further than this run would is of no use to it. It is
             # left for the run that it belongs to, and this one gets a file of its own.
             for name in (key, fingerprint(key, self.tol, self.max_steps)):

@@ -75,7 +75,9 @@ def _ramp_weights(density: Array, effort: Array, deepest: Array, one_network: fl
     below = np.logaddexp.accumulate(density)
     distance, near = nearest(density > -np.inf)
     depth = np.where(below > -np.inf, below, below[near] - LURE * np.minimum(distance / 2, 2))
-    return np.asarray(effort[near] - np.maximum(depth, np.maximum(deepest + below[-1], one_network)))
+    return np.asarray(
+        effort[near] - np.maximum(depth, np.maximum(deepest + below[-1], one_network))
+    )
 
 
 def mismatch(survey: Survey, used: Array, better: Array) -> float:

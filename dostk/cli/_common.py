@@ -1,0 +1,100 @@
+"""Flags and output that the commands share."""
+
+import argparse
+import os
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from dostk._core.simd import Array
+from dostk.datasets import read_table
+from dostk.datasets._images import LOADERS
+
+
+def integer_or_auto(text: str) -> int | str:
+    if text == "auto":
+        return text
+    try:
+        if float(text).is_integer():
+            return int(float(text))
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"expected an integer or 'auto', got {text!r}")
+
+
+def add_output_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--out", type=Path, default=Path("dostk-out"), metavar="FOLDER",
+                        help="where to write (default: dostk-out)")  # fmt: skip
+
+
+def add_run_flags(parser: argparse.ArgumentParser) -> None:
+    add_output_flag(parser)
+    add = parser.add_argument
+    add("--n-jobs", type=int, default=-1, metavar="N", help="cores to use (default: all)")
+    add("--random-state", "--seed", type=int, default=0, metavar="N", help="the seed (default: 0)")
+    add("--checkpoint-dir", metavar="FOLDER", help="save progress here, and resume from it")
+
+
+def add_image_flags(parser: Any) -> None:
+    parser.add_argument("--data-home", metavar="FOLDER", help="image sets, in torchvision's layout")
+    parser.add_argument("--no-download", action="store_true", help="never download an image set")
+
+
+def add_data_flags(parser: argparse.ArgumentParser) -> Any:
+    """Add the choice of a file or an image set, and return the latter's group of flags."""
+    parser.add_argument("file", nargs="?", type=Path, help="a text table, .npy or .npz")
+    add = parser.add_argument_group("reading a file").add_argument
+    add("--label", metavar="COLUMN", help="the labels: a name, or a position from 0 (-1 is last)")
+    add("--ignore", nargs="+", default=[], metavar="COLUMN", help="columns to leave out")
+    add("--header", action=argparse.BooleanOptionalAction, help="whether there is a header")
+    add("--delimiter", metavar="CHARACTER", help="if it is not recognised")
+    add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ',', if it is ambiguous")
+    group = parser.add_argument_group("reading an image set")
+    group.add_argument("--dataset", choices=LOADERS, type=lambda name: name.replace("_", "-"))
+    group.add_argument("--subset", choices=["train", "test"], default="train")
+    add_image_flags(group)
+    return group
+
+
+def read_file(arguments: argparse.Namespace, path: Path) -> tuple[Array, Any]:
+    delimiter = "\t" if arguments.delimiter in ("\\t", "tab") else arguments.delimiter
+    options = {name: getattr(arguments, name) for name in ("label", "ignore", "header", "decimal")}
+    return read_table(path, delimiter=delimiter, **options)
+
+
+def read_data(arguments: argparse.Namespace) -> tuple[Array, Any]:
+    if (arguments.file is None) == (arguments.dataset is None):
+        raise ValueError("Give either a file or --dataset NAME.")
+    if arguments.file is not None:
+        return read_file(arguments, arguments.file)
+    X, y = LOADERS[arguments.dataset](
+        subset=arguments.subset,
+        data_home=arguments.data_home,
+        download_if_missing=not arguments.no_download,
+        return_X_y=True,
+    )
+    return X, y
+
+
+def prepare_output(folder: Path, names: Iterable[str], inputs: Iterable[Path | None] = ()) -> None:
+    """Fail before a long run, not after it, if its files cannot be written."""
+    if folder.exists() and not folder.is_dir():
+        raise ValueError(f"--out {folder} is a file; give a folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    if not os.access(folder, os.W_OK):
+        raise ValueError(f"--out {folder} is not writable.")
+    sources = {path.resolve() for path in inputs if path is not None}
+    for name in names:
+        if (folder / name).resolve() in sources or (folder / name).is_dir():
+            raise ValueError(
+                f"Writing {folder / name} would replace an input; choose another --out."
+            )
+
+
+def on_terminal() -> int:
+    return int(sys.stderr.isatty())
+
+
+def print_written(folder: Path, names: Iterable[str]) -> None:
+    print(f"Wrote {', '.join(names)} in {folder}")

@@ -1,0 +1,48 @@
+"""``dostk reproduce``."""
+
+import argparse
+from typing import Any
+
+from dostk._core.checks import check_int
+from dostk._core.files import write_csv
+from dostk.cli import _common
+from dostk.experiments._catalogue import EXPERIMENTS, summary
+from dostk.experiments._study import Study
+from dostk.plotting._canvas import save_png
+
+
+def add_command(commands: Any) -> None:
+    parser = commands.add_parser("reproduce", help="run an experiment of the papers")
+    parser.add_argument("name", nargs="?", help="the experiment")
+    parser.add_argument("--list", action="store_true", help="list the experiments")
+    parser.add_argument("--quick", action="store_true", help="a small version, within a minute")
+    _common.add_image_flags(parser)
+    _common.add_run_flags(parser)
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if arguments.list:
+        for name in EXPERIMENTS:
+            print(f"{name:18}{summary(name)}")
+        return
+    name = arguments.name
+    if name not in EXPERIMENTS:
+        problem = "Name an experiment" if name is None else f"There is no experiment {name!r}"
+        raise ValueError(f"{problem}; choose from {', '.join(EXPERIMENTS)}.")
+    table, plot = files = [f"{name}.csv", f"{name}.png"]
+    _common.prepare_output(arguments.out, files)
+    study = Study(
+        quick=arguments.quick,
+        seed=check_int("--random-state", arguments.random_state, 0, 10**9),
+        n_jobs=arguments.n_jobs,
+        checkpoint_dir=arguments.checkpoint_dir or arguments.out / "checkpoints",
+        data_home=arguments.data_home,
+        download=not arguments.no_download,
+        verbose=bool(_common.on_terminal()),
+    )
+    rows, axes = EXPERIMENTS[name].run(study)
+    write_csv(arguments.out / table, rows)
+    save_png(axes, arguments.out / plot)
+    print(*study.notes, sep="\n")
+    _common.print_written(arguments.out, files)

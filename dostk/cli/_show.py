@@ -1,0 +1,45 @@
+"""``dostk show``."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from sklearn.pipeline import Pipeline
+
+from dostk import DensityOfStates, JointDensityOfStates, load
+from dostk.cli._common import add_output_flag, prepare_output, print_written
+from dostk.cli._summary import DOS_FILES, describe_dos, describe_fit
+from dostk.plotting import DensityOfStatesDisplay
+from dostk.plotting._canvas import panels, save_png
+
+PLOT = "overlay.png"
+
+
+def add_command(commands: Any) -> None:
+    parser = commands.add_parser("show", help="summarise saved results and overlay their curves")
+    parser.add_argument(
+        "results", nargs="+", type=Path, help="saved files, or folders of 'dostk dos'"
+    )
+    add_output_flag(parser)
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    saved = [load(path / DOS_FILES[0] if path.is_dir() else path) for path in arguments.results]
+    curves = {}
+    for path, content in zip(arguments.results, saved, strict=True):
+        content = content[-1] if isinstance(content, Pipeline) else content
+        dos = getattr(content, "dos_", content)
+        if isinstance(dos, DensityOfStates | JointDensityOfStates):
+            curves[str(path)] = getattr(dos, "marginal", dos)
+            lines = describe_dos(dos) if dos is content else describe_fit(content)
+        elif isinstance(content, dict) and "checkpoint" in content:
+            lines = ["a checkpoint; run the same fit again to resume it"]
+        else:
+            lines = [repr(content) if hasattr(content, "get_params") else type(content).__name__]
+        print(f"{path}:", *lines, sep="\n  ")
+    if curves:
+        prepare_output(arguments.out, [PLOT], arguments.results)
+        display = DensityOfStatesDisplay(list(curves.values()), name=list(curves))
+        save_png(display.plot(panels(1, 2)).ax_, arguments.out / PLOT)
+        print_written(arguments.out, [PLOT])

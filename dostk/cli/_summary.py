@@ -1,0 +1,80 @@
+"""Results in words, and as files."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dostk import DensityOfStates, JointDensityOfStates, save
+from dostk._core.checks import name_runs
+from dostk._core.files import write_csv
+from dostk.plotting import DensityOfStatesDisplay, JointDensityOfStatesDisplay
+from dostk.plotting._canvas import panels, save_png
+
+DOS_FILES = ["dos.npz", "dos.csv", "dos.png"]
+
+
+def power_of_ten(log_value: float) -> str:
+    """Write exp(log_value), which may be far beyond floating point.
+
+    >>> power_of_ten(math.log(1234567)), power_of_ten(math.log(12.3))
+    ('1.2e6', '12')
+    """
+    if 0 <= log_value < math.log(1e4):
+        return f"{math.exp(log_value):.0f}"
+    exponent, fraction = divmod(log_value / math.log(10), 1)
+    mantissa, carry = f"{10**fraction:.1e}".split("e")
+    return f"{mantissa}e{int(exponent) + int(carry)}"
+
+
+def describe_dos(dos: DensityOfStates | JointDensityOfStates) -> list[str]:
+    curve = dos.marginal if isinstance(dos, JointDensityOfStates) else dos
+    lines = [f"{len(dos.entropy) - 1} rows, {dos.n_weights} weights"]
+    if not np.isfinite(dos.entropy).any():
+        return [*lines, "no network was found in the range of energies"]
+    lowest, se = curve.min_energy, curve.entropy_se[curve.min_energy]
+    if curve.counts is not None:
+        size = f"exactly {curve.counts[lowest]:,} networks, entropy {curve.entropy[lowest]:.2f}"
+    else:
+        error = f" +- {se:.2f}" if math.isfinite(se) else " (no error bar)"
+        count = power_of_ten(curve.entropy[lowest])
+        size = f"about {count} networks, entropy {curve.entropy[lowest]:.2f}{error}"
+    lines.append(f"lowest level{' found' * (curve.counts is None)}: E = {lowest}, {size}")
+    if not np.isnan(curve.entropy).any():
+        peaks = name_runs(curve.peak_energies)
+        lines.append(
+            f"all networks: mean E {curve.mean:.2f}, spread {curve.std:.2f}, peak at {peaks}"
+        )
+    worst = dos.entropy_se[np.isfinite(dos.entropy)].max()
+    if worst > 0:
+        lines.append(f"largest standard error: {f'{worst:.3f}' if worst < math.inf else 'unknown'}")
+    return lines
+
+
+def describe_fit(model: Any) -> list[str]:
+    lines = describe_dos(model.dos_)
+    if getattr(model.dos_, "counts", None) is None:
+        state = "converged" if model.converged_ else "NOT CONVERGED"
+        resumed = f", resumed from step {model.resumed_from_step_:,}" * bool(
+            model.resumed_from_step_
+        )
+        lines.append(
+            f"{state}: {model.n_steps_:,} steps, {model.n_round_trips_:,} round trips{resumed}"
+        )
+    return lines
+
+
+def write_dos(model: Any, folder: Path) -> None:
+    result, table, plot = (folder / name for name in DOS_FILES)
+    save(model, result)
+    write_csv(table, model.dos_.to_records())
+    axes = panels(1, 2)
+    if isinstance(model.dos_, JointDensityOfStates):
+        for ax, kind in zip(axes, ("entropy", "entropy_se"), strict=True):
+            JointDensityOfStatesDisplay(model.dos_).plot(ax, kind=kind)
+    else:
+        DensityOfStatesDisplay(model.dos_).plot(axes)
+    if not model.converged_:
+        axes[0].figure.suptitle("Not converged")
+    save_png(axes, plot)

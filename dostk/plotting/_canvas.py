@@ -1,0 +1,53 @@
+"""Figures, axes and text, as all Displays need them."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from dostk._core.files import PathLike, atomic_write
+
+PANEL_INCHES = (4.6, 3.5)
+
+
+def panels(n_rows: int = 1, n_columns: int = 1, size: tuple[float, float] = PANEL_INCHES) -> Any:
+    """Return a grid of axes on a new figure that pyplot knows nothing of and no window shows."""
+    figure = Figure(figsize=(size[0] * n_columns, size[1] * n_rows), layout="constrained")
+    return figure.subplots(n_rows, n_columns)
+
+
+def save_png(axes: Any, path: PathLike) -> None:
+    with atomic_write(path) as file:
+        np.ravel(axes)[0].figure.savefig(file, format="png", dpi=130)
+
+
+def get_axes(ax: Any, count: int = 1, n_columns: int | None = None) -> Any:
+    """Return ``count`` axes, as an array if more than one: those given, or a new pyplot figure's."""
+    if ax is None:
+        import matplotlib.pyplot as plt
+
+        n_columns = n_columns or count
+        n_rows = -(-count // n_columns)
+        size = PANEL_INCHES[0] * n_columns, PANEL_INCHES[1] * n_rows
+        ax = plt.subplots(n_rows, n_columns, figsize=size, layout="constrained")[1]
+    axes = np.ravel(ax)
+    if len(axes) != count:
+        raise ValueError(f"ax must hold {count} axes, got {len(axes)}.")
+    return axes if count > 1 else axes[0]
+
+
+def literal(text: object) -> str:
+    """Keep matplotlib from reading a user's text as mathematics, or hiding it for its ``_``."""
+    escaped = str(text).replace("$", r"\$")
+    return "\u200b" + escaped if escaped.startswith("_") else escaped
+
+
+def whole_ticks(*axes: Any) -> None:
+    for axis in axes:
+        axis.set_major_locator(MaxNLocator(nbins="auto", integer=True, steps=[1, 2, 5, 10]))
+
+
+def show_legend(ax: Any) -> None:
+    if ax.get_legend_handles_labels()[0]:
+        ax.legend(frameon=False, fontsize="small")

@@ -1,0 +1,137 @@
+"""The density of states as curves."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from dostk._core.checks import check_option
+from dostk.dos import DensityOfStates
+from dostk.dos._base import final_dos_step
+from dostk.plotting._canvas import get_axes, literal, show_legend, whole_ticks
+
+BAND_IN_ERRORS = 2
+MOST_LEVELS_WITH_MARKERS = 60
+
+
+class DensityOfStatesDisplay:
+    """Probability and entropy against the number of errors, with bands of two standard errors.
+
+    Levels that an unfinished run has not measured are marked with crosses.
+
+    Parameters
+    ----------
+    dos : DensityOfStates or list of them
+        The results to overlay.
+    name : str, list of str or None, default=None
+        Their names in the legend.
+
+    Attributes
+    ----------
+    ax_ : Axes or ndarray of two Axes
+        Where it drew.
+    figure_ : Figure
+        Their figure.
+    lines_ : list of Line2D
+        The curves, panel by panel.
+
+    Examples
+    --------
+    >>> from dostk import ExactDoS
+    >>> from dostk.datasets import make_teacher
+    >>> from dostk.plotting import DensityOfStatesDisplay
+    >>> models = [ExactDoS().fit(*make_teacher(n, 15, random_state=0)) for n in (10, 20)]
+    >>> display = DensityOfStatesDisplay.from_estimator(models, name=["10 rows", "20 rows"])
+    >>> len(display.ax_), len(display.lines_)
+    (2, 4)
+    """
+
+    def __init__(
+        self,
+        dos: DensityOfStates | Sequence[DensityOfStates],
+        *,
+        name: str | Sequence[str] | None = None,
+    ) -> None:
+        self.dos = dos
+        self.name = name
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        *,
+        name: str | Sequence[str] | None = None,
+        ax: Any = None,
+        kind: str | None = None,
+        **line_style: Any,
+    ) -> Self:
+        """Draw a fitted estimator or pipeline, or a list of them; see :meth:`plot`."""
+        if isinstance(estimator, list | tuple):
+            dos: Any = [final_dos_step(each)._curve() for each in estimator]
+        else:
+            dos = final_dos_step(estimator)._curve()
+        return cls(dos, name=name).plot(ax=ax, kind=kind, **line_style)
+
+    def plot(self, ax: Any = None, *, kind: str | None = None, **line_style: Any) -> Self:
+        """Draw the curves.
+
+        Parameters
+        ----------
+        ax : Axes, pair of Axes or None, default=None
+            Pass another display's ``ax_`` to overlay.
+        kind : {"both", "probability", "entropy", "log_probability"} or None, default=None
+            None is "entropy" on a single given Axes, and otherwise "both".
+        **line_style
+            Passed to ``Axes.plot``.
+
+        Returns
+        -------
+        self
+            The display.
+        """
+        check_option("kind", kind, ("both", "probability", "entropy", "log_probability", None))
+        kind = kind or ("entropy" if ax is not None and np.size(ax) == 1 else "both")
+        kinds = ["probability", "entropy"] if kind == "both" else [kind]
+        results = [self.dos] if isinstance(self.dos, DensityOfStates) else list(self.dos)
+        names: Any = self.name
+        if names is None or isinstance(names, str):
+            names = [names, *[None] * (len(results) - 1)]
+        if len(names) != len(results):
+            raise ValueError(f"There are {len(results)} results, but {len(names)} names.")
+
+        self.ax_ = get_axes(ax, len(kinds))
+        self.lines_ = []
+        for axes, quantity in zip(np.ravel(self.ax_), kinds, strict=True):
+            for dos, name in zip(results, names, strict=True):
+                label = {} if name is None else {"label": literal(name)}
+                self.lines_.append(_draw(axes, dos, quantity, label | line_style))
+            titles = {
+                "probability": "share of all networks",
+                "entropy": "entropy S(E), nats",
+                "log_probability": "ln(share of all networks)",
+            }
+            axes.set(xlabel="errors E", ylabel=titles[quantity])
+            whole_ticks(axes.xaxis)
+        show_legend(axes)
+        self.figure_ = axes.figure
+        return self
+
+
+def _draw(ax: Any, dos: DensityOfStates, quantity: str, style: dict[str, Any]) -> Any:
+    found = np.isfinite(dos.entropy)
+    levels, se = dos.energies[found], dos.entropy_se[found]
+    logs = (dos.entropy if quantity == "entropy" else dos.log_probability)[found]
+    half_width = BAND_IN_ERRORS * np.where(np.isfinite(se), se, 0)
+    values = np.array([logs, logs - half_width, logs + half_width])
+    if quantity == "probability":
+        values = np.exp(np.minimum(values, 0))
+    # Markers show which levels exist, where a line alone would bridge the empty ones.
+    sparse = len(levels) <= MOST_LEVELS_WITH_MARKERS or bool(np.any(np.diff(levels) > 1))
+    defaults = {"marker": "." if sparse else "", "markersize": 4, "linewidth": 1.2}
+    (line,) = ax.plot(levels, values[0], **defaults | style)
+    ax.fill_between(levels, *values[1:], color=line.get_color(), alpha=0.25, linewidth=0)
+    if np.isinf(se).any():
+        ax.scatter(
+            levels[np.isinf(se)], values[0, np.isinf(se)], marker="x", color=line.get_color()
+        )
+    return line

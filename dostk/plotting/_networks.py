@@ -1,0 +1,164 @@
+"""What the networks of each level are like: test errors, overlaps and joint entropies."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils import Bunch
+
+from dostk._core.checks import check_option
+from dostk._core.pipelines import final_step
+from dostk._core.streams import RandomState
+from dostk.dos import JointDensityOfStates, JointWangLandauDoS, generalization_curve, overlaps
+from dostk.plotting._canvas import get_axes, literal, show_legend, whole_ticks
+
+
+class GeneralizationCurveDisplay:
+    """Test error against training errors: its mean, its spread, and the error of the vote.
+
+    Parameters
+    ----------
+    curve : Bunch
+        From :func:`dostk.dos.generalization_curve`.
+    name : str or None, default=None
+        Put before the entries of the legend.
+
+    Attributes
+    ----------
+    ax_, figure_
+        Where it drew.
+    """
+
+    def __init__(self, curve: Bunch, *, name: str | None = None) -> None:
+        self.curve = curve
+        self.name = name
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        X_test: ArrayLike,
+        y_test: ArrayLike,
+        *,
+        name: str | None = None,
+        ax: Any = None,
+        random_state: RandomState = None,
+    ) -> Self:
+        """Measure the curve of a fitted estimator or pipeline, and draw it."""
+        curve = generalization_curve(estimator, X_test, y_test, random_state=random_state)
+        return cls(curve, name=name).plot(ax=ax)
+
+    def plot(self, ax: Any = None) -> Self:
+        """Draw on ``ax``, or on a new figure. Error bars are two standard errors."""
+        self.ax_ = ax = get_axes(ax)
+        self.figure_ = ax.figure
+        known = np.isfinite(self.curve.mean)
+        levels, mean, std, se, vote = (
+            self.curve[key][known] for key in ("energies", "mean", "std", "se", "vote_error")
+        )
+        prefix = "" if self.name is None else f"{literal(self.name)}: "
+        bars = 2 * np.where(np.isfinite(se), se, np.nan)
+        line = ax.errorbar(levels, mean, bars, marker=".", label=f"{prefix}one network, mean")[0]
+        colour = line.get_color()
+        spread = f"{prefix}± one standard deviation"
+        ax.fill_between(levels, mean - std, mean + std, color=colour, alpha=0.2, lw=0, label=spread)
+        ax.plot(levels, vote, "--", color=colour, label=f"{prefix}vote of the level")
+        ax.set(xlabel="training errors E", ylabel="test error")
+        whole_ticks(ax.xaxis)
+        show_legend(ax)
+        return self
+
+
+class OverlapDisplay:
+    """The distribution of the overlap between two networks of one level.
+
+    Parameters
+    ----------
+    overlaps : array-like of shape (n_pairs,)
+        From :func:`dostk.dos.overlaps`.
+    name : str or None, default=None
+        The name in the legend.
+
+    Attributes
+    ----------
+    ax_, figure_
+        Where it drew.
+    """
+
+    def __init__(self, overlaps: ArrayLike, *, name: str | None = None) -> None:
+        self.overlaps = overlaps
+        self.name = name
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        energy: int,
+        n_pairs: int = 100,
+        *,
+        name: str | None = None,
+        ax: Any = None,
+        random_state: RandomState = None,
+    ) -> Self:
+        """Draw pairs of networks with ``energy`` errors, and plot their overlaps."""
+        values = overlaps(estimator, energy, n_pairs, random_state=random_state)
+        return cls(values, name=f"E = {energy}" if name is None else name).plot(ax=ax)
+
+    def plot(self, ax: Any = None) -> Self:
+        """Draw on ``ax``, or on a new figure."""
+        self.ax_ = ax = get_axes(ax)
+        self.figure_ = ax.figure
+        values = np.asarray(self.overlaps, np.float64)
+        # Overlaps lie on a grid, so each bin takes the same number of its points.
+        distinct = np.unique(values.round(12))
+        step = np.diff(distinct).min() if len(distinct) > 1 else 0.04
+        width = step * np.ceil(np.ptp(values) / 25 / step + 1e-9)
+        edges = np.arange(distinct[0] - step / 2, distinct[-1] + width, width)
+        label = None if self.name is None else literal(self.name)
+        ax.hist(values, edges, density=True, alpha=0.6, label=label)
+        ax.set(xlabel="overlap", ylabel="density", xlim=(-1.05, 1.05))
+        show_legend(ax)
+        return self
+
+
+class JointDensityOfStatesDisplay:
+    """A joint entropy as a map. Cells where nothing was found stay blank.
+
+    Parameters
+    ----------
+    dos : JointDensityOfStates
+        The result.
+
+    Attributes
+    ----------
+    ax_, figure_
+        Where it drew.
+    image_ : AxesImage
+        The map.
+    """
+
+    def __init__(self, dos: JointDensityOfStates) -> None:
+        self.dos = dos
+
+    @classmethod
+    def from_estimator(cls, estimator: Any, *, ax: Any = None, kind: str = "entropy") -> Self:
+        """Draw a fitted :class:`dostk.JointWangLandauDoS`, or a pipeline that ends in one."""
+        return cls(final_step(estimator, JointWangLandauDoS).dos_).plot(ax=ax, kind=kind)
+
+    def plot(self, ax: Any = None, *, kind: str = "entropy") -> Self:
+        """Draw "entropy" or "entropy_se". A line follows the most common value of each level."""
+        check_option("kind", kind, ("entropy", "entropy_se"))
+        self.ax_ = ax = get_axes(ax)
+        self.figure_ = ax.figure
+        dos = self.dos
+        cells = np.ma.masked_invalid(getattr(dos, kind).T)
+        self.image_ = ax.imshow(cells, origin="lower", aspect="auto", interpolation="nearest")
+        title = "entropy, nats" if kind == "entropy" else "standard error, nats"
+        ax.figure.colorbar(self.image_, ax=ax, label=title)
+        levels = dos.energies[np.isfinite(dos.entropy).any(axis=1)]
+        ax.plot(levels, dos.entropy[levels].argmax(axis=1), color="tab:red", linewidth=1)
+        wanted = dos.energies[~np.isnan(dos.entropy[:, 0])]
+        second = "test errors" if dos.observable == "test_errors" else "distance from the reference"
+        ax.set(xlabel="training errors E", ylabel=second, xlim=(wanted[0] - 0.5, wanted[-1] + 0.5))
+        whole_ticks(ax.xaxis, ax.yaxis)
+        return self
