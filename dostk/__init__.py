@@ -19,7 +19,10 @@ from dostk.dos import (
     JointWangLandauDoS,
     WangLandauDoS,
 )
+from dostk.hfm import HierarchicalFeatureModel
+from dostk.ising import PairwiseIsing
 from dostk.preprocessing import GaussianClone, GlobalScaler, ImageResizer
+from dostk.rbm import StackedRBM
 
 __all__ = [
     "ClassicSchedule",
@@ -27,9 +30,12 @@ __all__ = [
     "ExactDoS",
     "GaussianClone",
     "GlobalScaler",
+    "HierarchicalFeatureModel",
     "ImageResizer",
     "JointDensityOfStates",
     "JointWangLandauDoS",
+    "PairwiseIsing",
+    "StackedRBM",
     "WangLandauDoS",
     "__version__",
     "load",

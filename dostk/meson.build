@@ -13,13 +13,13 @@ utility = custom_target(
 )
 py.extension_module('_cyutility', utility, install: true, subdir: 'dostk/_core')
 
-scalar_modules = {'_cpu': '_core', '_quantize': 'dos'}
+scalar_modules = {'_cpu': '_core', '_quantize': 'dos', '_search': 'hfm'}
 foreach name, package : scalar_modules
   py.extension_module(name, package / name + '.pyx', install: true, subdir: 'dostk' / package)
 endforeach
 
 # PACKAGE/_kernels.pyx is built once per instruction set, as _PACKAGE_SET.
-vector_packages = ['dos']
+vector_packages = ['dos', 'ising', 'rbm']
 foreach package : vector_packages
   foreach set, flags : instruction_sets
     name = '_@0@_@1@'.format(package, set)

@@ -40,6 +40,22 @@ INLINE nf n_fmax(nf a, nf b) { return X86(max_ps)(a, b); }
 INLINE ni n_pair_sum(ni a) { return (ni)X86(madd_epi16)((RAW)a, X86(set1_epi16)(1)); }
 #endif
 
+/* Interleave the low or the high halves of two registers. */
+#define PAIR(k) k, k + WIDTH
+#if WIDTH == 4
+#define ZIP(k) PAIR(k), PAIR(k + 1)
+#elif WIDTH == 8
+#define ZIP(k) PAIR(k), PAIR(k + 1), PAIR(k + 2), PAIR(k + 3)
+#else
+#define ZIP(k) PAIR(k), PAIR(k + 1), PAIR(k + 2), PAIR(k + 3), \
+               PAIR(k + 4), PAIR(k + 5), PAIR(k + 6), PAIR(k + 7)
+#endif
+#if defined(__clang__)
+#define n_zip(a, b, k) __builtin_shufflevector(a, b, ZIP(k))
+#else
+#define n_zip(a, b, k) __builtin_shuffle(a, b, (ni){ZIP(k)})
+#endif
+
 #if defined(DOSTK_AVX512)
 
 typedef __mmask16 nm;

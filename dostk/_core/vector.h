@@ -73,6 +73,32 @@ LIFT(vfloat, f_max, (vfloat a, vfloat b), n_fmax(A, B))
 LIFT(vfloat, f_abs, (vfloat a), (nf)((ni)A & 0x7fffffff))
 LIFT(vfloat, f_from_int, (vint a), __builtin_convertvector(A, nf))
 
+/* Adds the lanes in one fixed order, halves first. */
+INLINE float f_sum(vfloat a) {
+    typedef float quarter __attribute__((vector_size(16)));
+    quarter q[4];
+    memcpy(q, &a, sizeof q);
+    quarter total = (q[0] + q[2]) + (q[1] + q[3]);
+    return (total[0] + total[2]) + (total[1] + total[3]);
+}
+
+/* Transposes 16 x 16 floats. Each round of zips moves one bit from row to column number. */
+INLINE void transpose_square(float *out, const float *in, int stride) {
+    for (int i = 0; i < LANES; i += WIDTH)
+        for (int j = 0; j < LANES; j += WIDTH) {
+            nf rows[WIDTH], zipped[WIDTH];
+            for (int k = 0; k < WIDTH; k++) rows[k] = *(const loose_nf *)(in + (i + k) * stride + j);
+            _Pragma("GCC unroll 4") for (int round = 1; round < WIDTH; round *= 2) {
+                for (int k = 0; k < WIDTH / 2; k++) {
+                    zipped[2 * k] = n_zip(rows[k], rows[k + WIDTH / 2], 0);
+                    zipped[2 * k + 1] = n_zip(rows[k], rows[k + WIDTH / 2], WIDTH / 2);
+                }
+                for (int k = 0; k < WIDTH; k++) rows[k] = zipped[k];
+            }
+            for (int k = 0; k < WIDTH; k++) *(loose_nf *)(out + (j + k) * stride + i) = rows[k];
+        }
+}
+
 /* exp(x) = 2^n exp(r) with |r| <= ln(2)/2, and Taylor's series for exp(r). Adding 1.5 * 2^23
  * rounds to an integer and leaves it in the low bits. */
 INLINE nf n_exp(nf x) {

@@ -4,7 +4,6 @@ from libc.stdint cimport int8_t, int32_t, uint32_t, uint64_t
 
 cdef extern from "vector.h" nogil:
     enum: LANES
-    enum: PARTS  # hardware registers per vector
 
     ctypedef struct vint:
         pass
@@ -63,6 +62,8 @@ cdef extern from "vector.h" nogil:
     vfloat f_max(vfloat, vfloat)
     vfloat f_abs(vfloat)
     vfloat f_from_int(vint)
+    float f_sum(vfloat)
+    void transpose_square(float* out, const float* square, int stride)
     vfloat f_exp(vfloat)  # the argument is clipped to [-80, 80]
     vfloat f_log(vfloat)
 
@@ -117,7 +118,3 @@ cdef inline vfloat to_uniform(vint bits) noexcept nogil:
 
 cdef inline vfloat random_uniform(Stream* stream) noexcept nogil:
     return to_uniform(random_bits(stream))
-
-
-cdef inline vfloat f_sigmoid(vfloat x) noexcept nogil:
-    return f_div(f_set(1), f_add(f_set(1), f_exp(f_sub(f_set(0), x))))

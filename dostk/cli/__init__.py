@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from dostk import __version__
-from dostk.cli import _demo, _dos, _reproduce, _show
+from dostk.cli import _demo, _dos, _layers, _reproduce, _show
 
 __all__ = ["main"]
 
@@ -42,7 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="dostk", description="Statistical mechanics of learning.")
     parser.add_argument("--version", action="version", version=f"dostk {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (_demo, _dos, _show, _reproduce):
+    for module in (_demo, _dos, _layers, _show, _reproduce):
         module.add_command(commands)
     arguments = parser.parse_args(argv)
 

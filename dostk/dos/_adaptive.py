@@ -122,7 +122,7 @@ class AdaptiveWalk:
 
         if state.fallback is None or length >= state.fallback.n_bursts:
             state.fallback = state.estimate()
-        exploring = found.sum() > state.found.sum()
+        exploring = np.any(judged & ~state.found)
         state.round_length = int(state.round_length * (1.1 if exploring else 1.5))
         state.survey, state.log_weights = survey, better
         state.narrow = state.narrow and not blurred

@@ -25,7 +25,9 @@ PADDING_MARGIN = 2**28
 
 # Past this width, too many 16-bit margins are within their rounding error of zero.
 MAX_NARROW_FEATURES = 256
+# Walkers are recorded once per unit, or every SHORT_BURST proposals in units with more inputs.
 LONGEST_BURST = 128
+SHORT_BURST = 32
 
 
 @archived("Dataset")
@@ -152,7 +154,8 @@ class Problem:
         """One sweep over the weights, as rows of (layer, unit, first input, number of inputs)."""
         plans = []
         for layer, (below, above) in enumerate(pairwise(self.network.sizes)):
-            edges = np.linspace(0, below, -(-below // LONGEST_BURST) + 1).astype(int)
+            n_bursts = 1 if below <= LONGEST_BURST else below // SHORT_BURST
+            edges = np.arange(n_bursts + 1) * below // n_bursts
             plans += [(layer, u, a, b - a) for u in range(above) for a, b in pairwise(edges)]
         return np.array(plans, np.int32)
 

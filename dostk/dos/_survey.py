@@ -70,17 +70,19 @@ def _update_density(
         judged = np.logical_or.accumulate(visited) & np.logical_or.accumulate(visited[::-1])[::-1]
     judged = judged & found
     log_scale = 0.0
-    if visits[judged].any():
-        log_expected = log_density[judged] + log_weights[judged]
-        log_scale = math.log(visits[judged].sum()) - float(log_sum(log_expected))
+    if judged.any():
+        log_times = log_density + log_weights
+        log_scale = math.log(visits.sum()) - float(log_sum(log_times.ravel()))
+        log_expected = log_times[judged]
         past = earlier[judged] + 1e-300
         correction = np.zeros_like(log_density)
         correction[judged] = np.maximum(
             np.log(past + visits[judged]) - np.logaddexp(np.log(past), log_expected + log_scale),
             -LARGEST_DROP,
         )
-        # Cells out of reach move with their neighbours, so slopes change only on evidence.
-        log_density += correction[nearest(judged)[1]]
+        # Cells out of reach fall with their neighbours, so they grow no trap by being missed.
+        # They do not rise with them: that is what frees walkers from a trap elsewhere.
+        log_density += np.where(judged, correction, np.minimum(correction[nearest(judged)[1]], 0))
     new = visited & ~found
     log_density[new] = np.log(visits[new]) - log_weights[new] - log_scale
     log_density -= log_sum(log_density.ravel())

@@ -18,8 +18,9 @@ LURE = 3.0
 # Time goes to a cell as this power of the flips tried per flip accepted there.
 SLOWNESS_POWER = 0.5
 LEAST_MOBILITY = 0.002
-# The time for one nat of a ramp, over that for one level.
+# Times in units of that for one level: for one nat of a ramp, and unweighted, per level.
 RAMP_EFFORT = 4.0
+BULK_EFFORT = 2.0
 LEAST_TIME_ON_ERRORS = 0.1
 
 
@@ -39,6 +40,8 @@ def design_weights(survey: Survey, compasses: Compasses, wanted: Array, n_weight
     density = compasses.split(survey.log_density)
 
     levels = _level_weights(density[0], effort[0], slice(low, high + 1), one_network)
+    # Some unweighted time, which falls on the peak, keeps the probabilities and moments precise.
+    levels = np.logaddexp(levels, math.log(BULK_EFFORT * (high - low + 1)))
     beyond = shares[: low + 1] if low > 0 else np.array([-np.inf])
     down = up = _ramp_weights(density[1], effort[1], log_sum(beyond), one_network)
     if not compasses.symmetric:

@@ -6,11 +6,18 @@ from dostk.experiments import (
     _architectures,
     _capacity,
     _clones,
+    _criticality,
     _gaussian_fit,
+    _hfm_divergence,
+    _hfm_magnetization,
     _imbalance,
+    _interactions,
     _local_entropy,
+    _pairwise,
+    _plasticity,
     _scaling,
     _two_gaussians,
+    _units,
     _validation,
 )
 
@@ -24,6 +31,13 @@ EXPERIMENTS: dict[str, ModuleType] = {
     "architectures": _architectures,
     "capacity": _capacity,
     "local-entropy": _local_entropy,
+    "plasticity": _plasticity,
+    "pairwise": _pairwise,
+    "interactions": _interactions,
+    "units": _units,
+    "criticality": _criticality,
+    "hfm-magnetization": _hfm_magnetization,
+    "hfm-divergence": _hfm_divergence,
 }
 
 

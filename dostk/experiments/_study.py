@@ -61,7 +61,7 @@ class Study:
                 progress.update(done / len(cases), f"{done}/{len(cases)} runs")
         doubts = [message for _, messages in results for message in messages]
         if doubts:
-            self.notes.append(f"{title}: {len(doubts)} warning(s), the first: {doubts[0]}")
+            self.notes += [f"Warning: {doubt}" for doubt in list(dict.fromkeys(doubts))[:8]]
         return [value for value, _ in results]
 
     def densities(

@@ -1,15 +1,23 @@
 """Displays in scikit-learn's style: each holds computed values and draws on the axes it is given."""
 
 from dostk.plotting._dos import DensityOfStatesDisplay
+from dostk.plotting._ising import PairwiseIsingDisplay
+from dostk.plotting._layers import LayerReportDisplay
 from dostk.plotting._networks import (
     GeneralizationCurveDisplay,
     JointDensityOfStatesDisplay,
     OverlapDisplay,
 )
+from dostk.plotting._rbm import FiltersDisplay, LearningCurvesDisplay, SamplesDisplay
 
 __all__ = [
     "DensityOfStatesDisplay",
+    "FiltersDisplay",
     "GeneralizationCurveDisplay",
     "JointDensityOfStatesDisplay",
+    "LayerReportDisplay",
+    "LearningCurvesDisplay",
     "OverlapDisplay",
+    "PairwiseIsingDisplay",
+    "SamplesDisplay",
 ]

@@ -1,0 +1,92 @@
+"""``dostk layers``."""
+
+import argparse
+import warnings
+from typing import Any
+
+from dostk import StackedRBM, save
+from dostk._core.checks import check_int
+from dostk._core.files import write_csv
+from dostk.cli import _common
+from dostk.plotting import FiltersDisplay, LayerReportDisplay, LearningCurvesDisplay, SamplesDisplay
+from dostk.plotting._canvas import panels, save_png
+from dostk.representation import layer_report
+
+FILES = ["stack.npz", "stack.png", "report.csv", "report.png"]
+STACK_FLAGS = ("method", "n_gibbs_steps", "learning_rate", "batch_size", "centered", "propagate")
+PRINTED = ("layer", "n_units", "unique_share", "kl_pairwise", "kl_pairwise_subset", "kl_hfm", "g")
+IMAGE_THRESHOLD = 127
+
+
+def add_command(commands: Any) -> None:
+    parser = commands.add_parser(
+        "layers", help="train a deep belief network and measure its layers"
+    )
+    _common.add_data_flags(parser)
+    add = parser.add_argument_group("the stack; see StackedRBM").add_argument
+    add("--n-samples", type=int, metavar="N", help="use the first N rows")
+    add("--hidden-layer-sizes", "--hidden", nargs="+", type=int, default=[256, 64], metavar="WIDTH")
+    add("--n-updates", nargs="+", type=_common.integer_or_auto, default=["auto"], metavar="N")
+    add("--method", choices=["pcd", "cd"])
+    add("--n-gibbs-steps", type=int, metavar="K")
+    add("--learning-rate", type=float, metavar="RATE")
+    add("--batch-size", type=int, metavar="N")
+    add("--centered", action=argparse.BooleanOptionalAction)
+    add("--propagate", choices=["sample", "mean"])
+    add("--binarize", metavar="THRESHOLD",
+        help="or 'none' for probabilities (default: 0.5, and 127 for image sets)")  # fmt: skip
+    _common.add_run_flags(parser)
+    parser.set_defaults(run=run)
+
+
+def _threshold(arguments: argparse.Namespace) -> float | None:
+    if arguments.binarize is None:
+        return IMAGE_THRESHOLD if arguments.dataset else 0.5
+    try:
+        return None if arguments.binarize.lower() == "none" else float(arguments.binarize)
+    except ValueError:
+        raise ValueError(
+            f"--binarize takes a number or 'none', got {arguments.binarize!r}."
+        ) from None
+
+
+def run(arguments: argparse.Namespace) -> None:
+    threshold = _threshold(arguments)
+    X, _ = _common.read_data(arguments)
+    if arguments.n_samples is not None:
+        X = X[: check_int("--n-samples", arguments.n_samples, 1, len(X))]
+    if arguments.dataset and threshold is None:
+        X = X.astype("float32") / 255
+    _common.prepare_output(arguments.out, FILES, [arguments.file])
+    given = {name: getattr(arguments, name) for name in STACK_FLAGS}
+    stack = StackedRBM(
+        tuple(arguments.hidden_layer_sizes),
+        n_updates=arguments.n_updates if len(arguments.n_updates) > 1 else arguments.n_updates[0],
+        binarize=threshold,
+        checkpoint_dir=arguments.checkpoint_dir,
+        n_jobs=arguments.n_jobs,
+        random_state=arguments.random_state,
+        verbose=_common.on_terminal(),
+        **{name: value for name, value in given.items() if value is not None},
+    ).fit(X)
+    model, picture, table, figure = (arguments.out / name for name in FILES)
+    save(stack, model)
+    axes = panels(1, 3, (4.6, 4.4))
+    LearningCurvesDisplay.from_estimator(stack, ax=axes[0])
+    FiltersDisplay.from_estimator(stack, ax=axes[1]).ax_.set_title("filters of layer 1")
+    SamplesDisplay.from_estimator(stack, ax=axes[2]).ax_.set_title("generated samples")
+    save_png(axes, picture)
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "X (runs|is coded)")  # the fit has said so
+        report = layer_report(stack, X, n_jobs=arguments.n_jobs, verbose=_common.on_terminal())
+    write_csv(table, report)
+    save_png(LayerReportDisplay(report).plot(panels(3, 3)).ax_, figure)
+    print(
+        f"{len(X):,} rows, {X.shape[1]} features; divergences in nats per unit, * if undersampled"
+    )
+    print(*(f"{name:>7}" for name in PRINTED), sep="  ")
+    for row in report:
+        cells = (f"{row[name]:>{max(len(name), 7)}.4g}" for name in PRINTED)
+        print(*cells, "*" * row["undersampled"], sep="  ")
+    _common.print_written(arguments.out, FILES)

@@ -1,0 +1,8 @@
+"""The HFM's g, and its distance from ln 2 (Orientale Caputo, figures 7 and 10)."""
+
+from dostk.experiments._study import Findings, Study
+from dostk.experiments._thesis import report_figure
+
+
+def run(study: Study) -> Findings:
+    return report_figure(study, ["g_sorted", "critical_distance_sorted", "g", "critical_distance"])

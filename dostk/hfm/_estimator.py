@@ -1,0 +1,164 @@
+"""HierarchicalFeatureModel."""
+
+import math
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin
+
+from dostk._core.archive import archived
+from dostk._core.binary import BinaryRows
+from dostk._core.checks import check_limit, check_option
+from dostk._core.counts import divergence_from_counts
+from dostk._core.density import BinaryDensity
+from dostk._core.simd import Array
+from dostk._core.streams import RandomState
+from dostk.hfm._gauge import GAUGES
+from dostk.hfm._theory import LN2, energy_log_probabilities, energy_variance, solve_for_g
+
+MAX_UNITS = 20_000
+
+
+@archived("HierarchicalFeatureModel")
+class HierarchicalFeatureModel(OneToOneFeatureMixin, TransformerMixin, BinaryDensity):
+    """The one-parameter model of Xie and Marsili, fitted by maximum likelihood.
+
+    ``p(h)`` is proportional to ``exp(-g * max(m - 1, 0))``, where m is the position of the last
+    unit that is on. The fit depends on a *gauge*: the order of the units, and which value of each
+    counts as on.
+
+    g is ``+inf`` if no row has a unit on beyond the first position, and ``-inf`` if the last unit
+    is always on. These are proper limits of the model, in which other rows have a log-likelihood
+    of ``-inf``; a warning says so.
+
+    Parameters
+    ----------
+    gauge : {"greedy", "exact", "magnetization"} or None, default="greedy"
+        "greedy" fills positions from the last to the first, each time with the unit and value
+        that keep the most rows off. "exact" finds the gauge with the largest g, for up to 16
+        units. "magnetization" sorts the units by decreasing mean, as the thesis does; it misses g
+        even on scrambled samples of the model. None takes the columns as they are.
+    binarize : float, default=0.5
+        Values above it are 1.
+    random_state : int, RandomState, Generator or None, default=None
+        Seeds ``sample``. The fit is deterministic.
+
+    Attributes
+    ----------
+    g_ : float
+        The coupling.
+    g_se_ : float
+        Its standard error under the model, for the gauge found.
+    critical_distance_ : float
+        ``(ln 2 - g_)`` times the standard deviation of H at ``g = ln 2``. That factor grows with
+        the number of units, so compare only layers of equal width.
+    order_ : ndarray of shape (n_features,)
+        The column at each position.
+    flips_ : ndarray of bool of shape (n_features,)
+        For each position, whether 0 counts as on: ``transform`` gives ``X[:, order_] ^ flips_``.
+    n_features_in_ : int
+        The number of units.
+
+    Examples
+    --------
+    >>> from dostk import HierarchicalFeatureModel
+    >>> X = [[0, 0, 0], [1, 0, 0], [0, 1, 0], [1, 1, 1]]
+    >>> model = HierarchicalFeatureModel(gauge=None).fit(X)
+    >>> round(model.g_, 3)
+    0.693
+    """
+
+    def __init__(
+        self,
+        gauge: str | None = "greedy",
+        *,
+        binarize: float = 0.5,
+        random_state: RandomState = None,
+    ) -> None:
+        self.gauge = gauge
+        self.binarize = binarize
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = []
+        return tags
+
+    def fit(self, X: ArrayLike, y: Any = None) -> Self:
+        """Find the gauge and g for 0/1, ±1 or boolean rows ``X``; ``y`` is ignored."""
+        check_option("gauge", self.gauge, GAUGES)
+        rows = BinaryRows.validate(self, X, fitting=True)
+        n_rows, n_units = rows.shape
+        check_limit("units", n_units, MAX_UNITS)
+        self._check_values(n_rows * n_units)
+        bits = rows.bits()
+        self.order_, self.flips_ = GAUGES[self.gauge](bits)
+        self.g_ = solve_for_g(n_units, float(self._energies(bits).mean()))
+        information = n_rows * energy_variance(n_units, self.g_)
+        self.g_se_ = 1 / math.sqrt(information) if information else math.inf
+        spread = math.sqrt(energy_variance(n_units, LN2))
+        self.critical_distance_ = (LN2 - self.g_) * spread if spread else 0.0
+        self._remember(rows)
+        if math.isinf(self.g_):
+            cause = "no unit beyond the first is ever" if self.g_ > 0 else "the last unit is always"
+            warnings.warn(
+                f"g is infinite ({self.g_:+}), because in this gauge {cause} on. Rows for which "
+                "that is not so have a log-likelihood of -inf.",
+                UserWarning,
+                stacklevel=2,
+            )
+        return self
+
+    def _gauged(self, bits: Array) -> Array:
+        return np.asarray(bits[:, self.order_] ^ self.flips_)
+
+    def _energies(self, bits: Array) -> Array:
+        states = self._gauged(bits)
+        states[:, 0] = True
+        return np.asarray(states.shape[1] - 1 - states[:, ::-1].argmax(axis=1))
+
+    def transform(self, X: ArrayLike) -> Array:
+        """Return the rows of ``X`` in the fitted gauge, as 0 and 1 of type uint8."""
+        return self._gauged(self._bits(X)).view(np.uint8)
+
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
+        """Return the names of the columns in the fitted order."""
+        return np.asarray(super().get_feature_names_out(input_features)[self.order_])
+
+    def score_samples(self, X: ArrayLike) -> Array:
+        """Return the log-likelihood of each row of ``X``, in nats."""
+        energies = self._energies(self._bits(X))
+        log_shares = energy_log_probabilities(len(self.order_), self.g_)
+        return np.asarray(log_shares[energies] - LN2 * np.maximum(energies, 1))
+
+    def kl_divergence(self, X: ArrayLike) -> float:
+        """Return the divergence of the model from the frequencies of the rows of ``X``, in nats.
+
+        It is too high when many rows are rare, and then there is a warning.
+        """
+        return divergence_from_counts(self._bits(X), self.score(X))
+
+    def sample(self, n_samples: int = 1, *, random_state: RandomState = None) -> Array:
+        """Draw independent rows exactly.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+            The number of rows.
+        random_state : int, RandomState, Generator or None, default=None
+            None falls back on the estimator's.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            In the columns and the coding that ``fit`` saw.
+        """
+        rng = self._sampling_generator(n_samples, random_state)
+        positions = np.arange(len(self.order_))
+        shares = np.exp(energy_log_probabilities(len(positions), self.g_))
+        last = rng.choice(positions, (n_samples, 1), p=shares)
+        coins = rng.integers(2, size=(n_samples, len(positions)), dtype=bool)
+        states = coins & (positions <= last) | (positions == last) & (last > 0)
+        return self._decode((states ^ self.flips_)[:, np.argsort(self.order_)])

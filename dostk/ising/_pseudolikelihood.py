@@ -1,0 +1,71 @@
+"""Maximum pseudolikelihood: predict each spin from the others, with one symmetric matrix."""
+
+from typing import Any
+
+import numpy as np
+from scipy.optimize import minimize
+
+from dostk._core.progress import Progress
+from dostk._core.simd import Array, row_batches
+from dostk.ising._model import centred, covariance, inner, join, split, uncentred
+
+
+def _loss(parameters: Array, bits: Array) -> tuple[float, Array]:
+    """Return minus the mean log pseudolikelihood, and its gradient."""
+    couplings, fields = (part.astype(np.float32) for part in split(parameters))
+    loss, pairs, singles = 0.0, np.zeros(parameters.shape), np.zeros(len(parameters))
+    for rows in row_batches(*bits.shape, entries=max(2**16, 512 * bits.shape[1])):
+        spins = bits[rows].astype(np.float32)
+        spins *= 2
+        spins -= 1
+        local = spins @ couplings
+        local += fields
+        expected = np.tanh(local)
+        # -ln p(s | f) = 2 max(-s f, 0) + ln 2 - ln(1 + |tanh f|), which cannot overflow.
+        terms = np.abs(local) - spins * local - np.log((1 + np.abs(expected)) / 2)
+        loss += terms.sum(axis=1).sum(dtype=np.float64)
+        expected -= spins
+        pairs += spins.T @ expected
+        singles += expected.sum(axis=0)
+    return loss / len(bits), join(pairs + pairs.T, singles) / len(bits)
+
+
+def fit_pseudolikelihood(
+    bits: Array, moments: Array, alpha: float, tolerance: float, max_iter: int, progress: Progress
+) -> tuple[Array, int, bool]:
+    """Run L-BFGS in coordinates that whiten the spins, where it needs few iterations."""
+    n, means = len(moments), moments.diagonal()
+    variances, axes = np.linalg.eigh(covariance(moments))
+    variances = np.maximum(variances, 0) + n * alpha + 1e-4
+    pair_scales = np.sqrt((variances + variances[:, None]) * variances.mean() / 2)
+    field_scales = np.sqrt(1 - means**2 + alpha + 1e-4)
+    start = np.diag(np.arctanh(means * len(bits) / (len(bits) + 1)))
+    error = np.inf
+
+    def parameters_at(point: Array) -> Array:
+        pairs = axes @ (point[n:].reshape(n, n) / pair_scales) @ axes.T
+        return start + uncentred(join((pairs + pairs.T) / 2, point[:n] / field_scales), means)
+
+    def objective(point: Array) -> tuple[float, Array]:
+        nonlocal error
+        parameters = parameters_at(point)
+        loss, gradient = _loss(parameters, bits)
+        pairs, singles = split(centred(gradient + alpha * parameters, means))
+        slope = np.append(singles / field_scales, axes.T @ pairs @ axes / pair_scales / 2)
+        error = float(np.sqrt(np.mean(slope**2)))
+        return loss + alpha / 2 * inner(parameters, parameters), slope
+
+    def check(intermediate_result: Any) -> None:
+        progress.update(
+            np.log(max(error, tolerance)) / np.log(min(tolerance, 0.5)), "pseudolikelihood"
+        )
+        if error <= tolerance:
+            raise StopIteration
+
+    options = {"maxiter": max_iter, "ftol": 0, "gtol": 0}
+    result = minimize(
+        objective, np.zeros(n + n * n), jac=True, method="L-BFGS-B", callback=check, options=options
+    )
+    # Single precision can end the line search just short of the tolerance.
+    stalled_near = result.nit < max_iter and error <= 20 * tolerance
+    return parameters_at(result.x), max(result.nit, 1), error <= tolerance or stalled_near

@@ -1,0 +1,163 @@
+"""Filters, samples and learning curves of a stack."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dostk._core.checks import check_int
+from dostk._core.pipelines import final_step
+from dostk._core.simd import Array
+from dostk._core.streams import RandomState
+from dostk.plotting._canvas import get_axes, show_legend
+from dostk.rbm import StackedRBM
+
+
+def _mosaic(rows: ArrayLike, image_shape: tuple[int, int] | None) -> Array:
+    """Lay flattened images out in a grid, with NaN between them."""
+    flat = np.asarray(rows, np.float64)
+    if flat.ndim != 2:
+        raise ValueError(f"Expected one flattened image per row, got the shape {flat.shape}.")
+    side = math.isqrt(flat.shape[1])
+    shape = image_shape or ((side, side) if side**2 == flat.shape[1] else (1, flat.shape[1]))
+    if len(shape) != 2 or math.prod(shape) != flat.shape[1]:
+        raise ValueError(f"Rows of {flat.shape[1]} values are not images of shape {image_shape}.")
+    n_columns = 1 if shape[0] == 1 else math.ceil(math.sqrt(len(flat)))
+    n_rows = math.ceil(len(flat) / n_columns)
+    grid = np.full((n_rows * n_columns, shape[0] + 1, shape[1] + 1), np.nan)
+    grid[: len(flat), :-1, :-1] = flat.reshape(-1, *shape)
+    grid = grid.reshape(n_rows, n_columns, *grid.shape[1:]).swapaxes(1, 2)
+    return grid.reshape(n_rows * (shape[0] + 1), -1)[:-1, :-1]
+
+
+def _show(ax: Any, mosaic: Array, **style: Any) -> Any:
+    ax.set(xticks=[], yticks=[], facecolor="0.6")
+    return ax.imshow(mosaic, interpolation="nearest", **style)
+
+
+class FiltersDisplay:
+    """Hidden units' weights as images: red is positive, and each has its own scale.
+
+    Parameters
+    ----------
+    filters : array-like of shape (n_filters, n_features)
+        One unit per row.
+    image_shape : (int, int) or None, default=None
+        None is a square if that fits, and otherwise a strip.
+
+    Attributes
+    ----------
+    ax_, figure_, image_
+        Where and what it drew.
+    """
+
+    def __init__(self, filters: ArrayLike, *, image_shape: tuple[int, int] | None = None) -> None:
+        self.filters = filters
+        self.image_shape = image_shape
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        *,
+        layer: int = 0,
+        n_filters: int = 64,
+        image_shape: tuple[int, int] | None = None,
+        ax: Any = None,
+    ) -> Self:
+        """Draw the first units of ``coefs_[layer]``, multiplied through the layers below."""
+        coefs = final_step(estimator, StackedRBM).coefs_
+        weights = coefs[check_int("layer", layer, 0, len(coefs) - 1)]
+        weights = weights[:, : check_int("n_filters", n_filters)]
+        for below in coefs[:layer][::-1]:
+            weights = below @ weights
+        return cls(weights.T, image_shape=image_shape).plot(ax=ax)
+
+    def plot(self, ax: Any = None) -> Self:
+        """Draw on ``ax``, or on a new figure."""
+        filters = np.asarray(self.filters, np.float64)
+        scaled = filters / (np.abs(filters).max(axis=-1, keepdims=True) + 1e-300)
+        self.ax_ = get_axes(ax)
+        self.figure_ = self.ax_.figure
+        self.image_ = _show(
+            self.ax_, _mosaic(scaled, self.image_shape), cmap="RdBu_r", vmin=-1, vmax=1
+        )
+        return self
+
+
+class SamplesDisplay:
+    """Rows as images.
+
+    Parameters
+    ----------
+    samples : array-like of shape (n_samples, n_features)
+        One image per row.
+    image_shape : (int, int) or None, default=None
+        None is a square if that fits, and otherwise a strip.
+
+    Attributes
+    ----------
+    ax_, figure_, image_
+        Where and what it drew.
+    """
+
+    def __init__(self, samples: ArrayLike, *, image_shape: tuple[int, int] | None = None) -> None:
+        self.samples = samples
+        self.image_shape = image_shape
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        *,
+        n_samples: int = 64,
+        image_shape: tuple[int, int] | None = None,
+        ax: Any = None,
+        random_state: RandomState = None,
+    ) -> Self:
+        """Draw rows that a fitted stack generates."""
+        samples = final_step(estimator, StackedRBM).sample(n_samples, random_state=random_state)
+        return cls(samples, image_shape=image_shape).plot(ax=ax)
+
+    def plot(self, ax: Any = None) -> Self:
+        """Draw on ``ax``, or on a new figure."""
+        self.ax_ = get_axes(ax)
+        self.figure_ = self.ax_.figure
+        self.image_ = _show(self.ax_, _mosaic(self.samples, self.image_shape), cmap="gray_r")
+        return self
+
+
+class LearningCurvesDisplay:
+    """Each layer's reconstruction error against its updates.
+
+    Parameters
+    ----------
+    curves : list of ndarray of shape (n_points, 2)
+        A stack's ``learning_curves_``.
+
+    Attributes
+    ----------
+    ax_, figure_, lines_
+        Where and what it drew.
+    """
+
+    def __init__(self, curves: list[Array]) -> None:
+        self.curves = curves
+
+    @classmethod
+    def from_estimator(cls, estimator: Any, *, ax: Any = None) -> Self:
+        """Draw the curves of a fitted stack."""
+        return cls(final_step(estimator, StackedRBM).learning_curves_).plot(ax=ax)
+
+    def plot(self, ax: Any = None) -> Self:
+        """Draw on ``ax``, or on a new figure."""
+        self.ax_ = ax = get_axes(ax)
+        self.figure_ = ax.figure
+        self.lines_ = [
+            ax.plot(*curve.T, marker="." * (len(curve) < 10), label=f"layer {depth}")[0]
+            for depth, curve in enumerate(self.curves, 1)
+        ]
+        ax.set(xlabel="updates", ylabel="reconstruction error per unit", ylim=(0, None))
+        show_legend(ax)
+        return self

@@ -1,0 +1,5 @@
+"""Deep belief networks."""
+
+from dostk.rbm._estimator import StackedRBM
+
+__all__ = ["StackedRBM"]

@@ -1,0 +1,19 @@
+"""Measures of what the layers of a network learn, with their controls."""
+
+from dostk.representation._measures import (
+    interaction_strengths,
+    plasticity,
+    relevance,
+    resolution,
+    unit_entropies,
+)
+from dostk.representation._report import layer_report
+
+__all__ = [
+    "interaction_strengths",
+    "layer_report",
+    "plasticity",
+    "relevance",
+    "resolution",
+    "unit_entropies",
+]
