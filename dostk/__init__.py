@@ -9,6 +9,7 @@ if _find_spec("dostk._core._cpu") is None:
         "as 'pytest', not as 'python -m pytest'."
     )
 
+from dostk import datasets, representation
 from dostk._core.archive import load, save
 from dostk._core.config import __version__, show_config
 from dostk.dos import (
@@ -38,7 +39,9 @@ __all__ = [
     "StackedRBM",
     "WangLandauDoS",
     "__version__",
+    "datasets",
     "load",
+    "representation",
     "save",
     "show_config",
 ]

@@ -16,4 +16,5 @@ cdef extern from *:
 
 def supported():
     """Return the names of the usable instruction sets, the fastest first."""
-    return ["avx512"] * HAS_AVX512 + ["avx2"] * HAS_AVX2 + ["baseline"]
+    sets = {"avx512": HAS_AVX512, "avx2": HAS_AVX2, "baseline": True}
+    return [name for name, usable in sets.items() if usable]

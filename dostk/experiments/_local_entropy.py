@@ -20,7 +20,7 @@ def _around(X: Array, y: Array, weights: Array, options: dict[str, Any]) -> Join
 
 
 def run(study: Study) -> Findings:
-    n_rows, n = study.choose((36, 51), (22, 31))
+    n_rows, n = study.choose((28, 41), (18, 25))
     X, y, teacher = make_teacher(n_rows, n, return_teacher=True, random_state=study.seed)
     solution = WangLandauDoS(tol=0.2, random_state=study.seed).fit(X, y).sample_networks(0, 1)[0]
     centres = {"the teacher": teacher[0], "a typical solution": solution[0]}

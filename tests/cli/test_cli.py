@@ -1,0 +1,140 @@
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+from sklearn.datasets import load_digits
+from truth import brute_counts
+
+import dostk
+from dostk._core.files import write_csv
+from dostk.cli import main
+from dostk.datasets import _images, make_teacher
+from dostk.experiments._capacity import replica_entropy
+from dostk.experiments._catalogue import EXPERIMENTS
+from dostk.experiments._study import Study
+
+X, Y = make_teacher(24, 9, random_state=0)
+
+pytestmark = pytest.mark.filterwarnings("default::UserWarning")
+
+
+@pytest.fixture(autouse=True)
+def _folder_with_a_table(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pd.DataFrame(X).add_prefix("x").assign(kind=np.array(["=a", "b"])[Y]).to_csv("data.csv")
+
+
+def run(line):
+    try:
+        return main(line.split())
+    except SystemExit as stop:
+        return stop.code
+
+
+def test_demo(capsys):
+    assert run("demo --out out") == 0
+    assert "lowest level found: E = 0" in capsys.readouterr().out
+    assert dostk.load("out/dos.npz").converged_
+    assert Image.open("out/dos.png").width > 500
+
+
+def test_dos_and_show(capsys):
+    assert run("dos data.csv --label kind --exact --out exact") == 0
+    np.testing.assert_array_equal(pd.read_csv("exact/dos.csv").counts, brute_counts(X, Y))
+    assert "row index" in capsys.readouterr().err
+    assert run("dos data.csv --label -1 --hidden 3 --tol 0.2 --seed 4 --counts 5 6 --out deep") == 0
+    model = dostk.load("deep/dos.npz")
+    assert (model.dos_.n_weights, len(model.dos_.energies), model.tol) == (30, 12, 0.2)
+    assert run("show exact deep/dos.npz --out both") == 0
+    assert "24 rows, 9 weights" in capsys.readouterr().out
+    assert Image.open("both/overlay.png").width > 500
+
+
+def test_beyond_the_curve():
+    assert run("dos data.csv --label kind --test-size 8 --overlaps 1 3 --n-pairs 20 --out a") == 0
+    assert pd.read_csv("a/generalization.csv")["mean"][0] < 0.5
+    assert len(pd.read_csv("a/overlaps.csv")) == 40
+    assert run("dos data.csv --label kind --test-size 8 --joint test_errors --tol 0.2 --out b") == 0
+    assert dostk.load("b/dos.npz").dos_.entropy.shape == (17, 9)
+    assert (
+        run("dos data.csv --label kind --joint distance --reference a/dos.npz --tol 0.2 --out c")
+        == 0
+    )
+    assert dostk.load("c/dos.npz").dos_.entropy.shape == (25, 10)
+
+
+def test_an_unfinished_run_says_so(capsys):
+    assert run("dos data.csv --label kind --max-steps 1e3") == 0
+    printed = capsys.readouterr()
+    assert "NOT CONVERGED" in printed.out
+    assert "warning: WangLandauDoS reached max_steps" in printed.err
+
+
+def test_layers():
+    np.save("digits.npy", load_digits().data)
+    assert run("layers digits.npy --binarize 7 --hidden 9 4 --n-updates 2000 --out out") == 0
+    assert pd.read_csv("out/report.csv").n_units.tolist() == [9, 4]
+    assert dostk.load("out/stack.npz").n_updates_ == [2000, 2000]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("", "required"),
+        ("dos", "either a file or --dataset"),
+        ("dos nothing.csv --label y", "nothing.csv: No such file"),
+        ("dos data.csv", "--label"),
+        ("dos data.csv --label y", "no column 'y'"),
+        ("dos data.csv --label kind --tol -1", "tol must be"),
+        ("dos data.csv --label kind --tol x", "invalid float"),
+        ("dos data.csv --label kind --exact --tol 0.1", "does not go with"),
+        ("dos data.csv --label kind --classes b z", "no class 'z'"),
+        ("dos data.csv --label kind --out data.csv", "is a file"),
+        ("dos --dataset mnist --counts 5 --no-download", "Put train-images"),
+        ("layers data.csv", "line 2, column 11"),
+        ("show data.csv", "not an .npz"),
+        ("reproduce nothing", "choose from validation"),
+    ],
+)
+def test_mistakes_take_one_line(line, cause, capsys):
+    assert run(line) == 2
+    (message,) = capsys.readouterr().err.splitlines()
+    assert cause in message
+
+
+def test_formulas_stay_text():
+    write_csv("table.csv", [{"name": "=1+1", "value": -2}])
+    assert pd.read_csv("table.csv").values.tolist() == [["'=1+1", -2]]
+
+
+def test_reproduce_skips_finished_runs(capsys):
+    for _ in range(2):
+        assert run("reproduce gaussian-fit --quick --n-jobs 1 --no-download --out out") == 0
+    assert capsys.readouterr().out.count("skipped 3 finished runs") == 1
+    table = pd.read_csv("out/gaussian-fit.csv")
+    np.testing.assert_allclose(table.fit_std, table.published_std, rtol=0.1)
+
+
+@pytest.mark.parametrize("name", EXPERIMENTS)
+def test_every_experiment_runs(name, tmp_path_factory, monkeypatch):
+    """On scikit-learn's digits, blown up, in place of the image sets."""
+    digits = load_digits()
+    images = np.pad(np.kron(digits.images, np.ones((3, 3))), ((0, 0), (2, 2), (2, 2))) * 15
+
+    def only_mnist(self, names):
+        return {"mnist": (images.reshape(-1, 784), digits.target)}
+
+    monkeypatch.setattr(Study, "images", only_mnist)
+    monkeypatch.setattr(Study, "seeds", lambda self, count: range(10 if count == 30 else 2))
+    monkeypatch.setattr("dostk.experiments._thesis.QUICK_WIDTHS", (12, 8, 6, 4))
+    monkeypatch.setattr(_images, "fetch_file", None)
+    shared = tmp_path_factory.getbasetemp() / "experiments"
+    assert run(f"reproduce {name} --quick --n-jobs 1 --out {shared}") == 0
+    assert len(pd.read_csv(shared / f"{name}.csv")) > 3
+    assert Image.open(shared / f"{name}.png").width > 500
+
+
+def test_replica_theory():
+    values = [replica_entropy(alpha, teacher) for teacher in (False, True) for alpha in (0.2, 0.5)]
+    np.testing.assert_allclose(values, [0.5501, 0.3144, 0.5586, 0.3721], atol=1e-4)
+    assert replica_entropy(0.833, False) == pytest.approx(0, abs=1e-3)

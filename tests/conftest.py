@@ -1,0 +1,64 @@
+import importlib
+import ipaddress
+import socket
+import sys
+
+import matplotlib
+import pytest
+from hypothesis import settings
+
+from dostk._core._cpu import supported
+
+matplotlib.use("Agg")
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _isolated(monkeypatch, tmp_path):
+    """No test reaches beyond the loopback interface, or reads the user's data folder."""
+    resolve = socket.getaddrinfo
+
+    def loopback_only(host, *arguments, **options):
+        try:
+            local = host in (None, "localhost") or ipaddress.ip_address(host).is_loopback
+        except ValueError:
+            local = False
+        if not local:
+            raise OSError(f"the tests are offline; refused {host}")
+        return resolve(host, *arguments, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", loopback_only)
+    for name in (
+        "http_proxy",
+        "https_proxy",
+        "HTTP_PROXY",
+        "HTTPS_PROXY",
+        "all_proxy",
+        "ALL_PROXY",
+    ):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("SCIKIT_LEARN_DATA", str(tmp_path / "no-data"))
+    yield
+    if "matplotlib.pyplot" in sys.modules:
+        sys.modules["matplotlib.pyplot"].close("all")
+
+
+@pytest.fixture
+def use_kernels(monkeypatch):
+    """Return a function that switches all of dostk to another instruction set."""
+
+    def switch(name):
+        for module in list(sys.modules.values()):
+            if getattr(module, "__name__", "").startswith("dostk.") and hasattr(module, "kernels"):
+                package = module.__name__.split(".")[1]
+                build = importlib.import_module(f"dostk.{package}._{package}_{name}")
+                monkeypatch.setattr(module, "kernels", build)
+
+    return switch
+
+
+@pytest.fixture(params=supported())
+def instruction_set(request, use_kernels):
+    use_kernels(request.param)
+    return request.param

@@ -1,0 +1,120 @@
+import io
+import json
+import shutil
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from fixtures.make import interrupted_runs
+from hypothesis import given
+from hypothesis import strategies as st
+from truth import brute_counts, z_scores
+
+import dostk
+from dostk.datasets import make_teacher
+
+RELEASED = Path(__file__).parents[1] / "fixtures" / "v1"
+ANSWERS = dict(np.load(RELEASED / "answers.npz"))
+
+
+@pytest.mark.parametrize(
+    "name", ["wang-landau", "classic", "joint", "pipeline", "rbm", "ising", "hfm"]
+)
+def test_released_models_open_and_work(name, tmp_path):
+    dostk.save(dostk.load(RELEASED / f"{name}.npz"), tmp_path / "again")
+    model = dostk.load(tmp_path / "again")
+    if hasattr(model, "predict_proba"):
+        np.testing.assert_array_equal(model.predict_proba(ANSWERS["X"]), ANSWERS[name])
+        last = model[-1] if name == "pipeline" else model
+        assert len(last.sample_networks(last.dos_.min_energy, 3)) == 3
+    else:
+        np.testing.assert_allclose(model.score_samples(ANSWERS["bits"]), ANSWERS[name])
+        assert model.sample(3).shape == (3, 6)
+
+
+def test_released_results_open():
+    dos, joint, curve, report = dostk.load(RELEASED / "results.npz")
+    assert (
+        np.abs(
+            z_scores(dos, dostk.ExactDoS((2,)).fit(ANSWERS["X"], ANSWERS["y"]).dos_.counts)
+        ).max()
+        < 5
+    )
+    assert (joint.entropy.shape, joint.observable) == ((9, 5), "test_errors")
+    assert curve.mean[5] == pytest.approx(5 / 12)
+    assert [row["n_units"] for row in report] == [4, 2]
+
+
+@pytest.mark.parametrize("name", ["adaptive", "classic", "rbm"])
+def test_released_checkpoints_resume(name, tmp_path):
+    shutil.copytree(RELEASED / "checkpoints", tmp_path, dirs_exist_ok=True)
+    model, X, y = interrupted_runs(tmp_path)[name], ANSWERS["X"], ANSWERS["y"]
+    model.fit(ANSWERS["bits"]) if name == "rbm" else model.fit(X, y)
+    assert model.resumed_from_step_ > 0
+    if name == "adaptive":
+        assert np.abs(z_scores(model.dos_, brute_counts(X, y))).max() < 5
+
+
+@pytest.mark.parametrize("seed", [None, 3, np.random.RandomState(0), np.random.default_rng(0)])
+def test_names_labels_and_seeds_survive(seed, tmp_path):
+    X, y = make_teacher(10, 3, random_state=0)
+    frame, labels = pd.DataFrame(X, columns=["a", "β", "$c"]), pd.Series(["no", "=sí"]).iloc[y]
+    model = dostk.WangLandauDoS(random_state=seed).fit(frame, labels)
+    dostk.save(model, tmp_path / "model")
+    loaded = dostk.load(tmp_path / "model")
+    assert loaded.feature_names_in_.tolist() == ["a", "β", "$c"]
+    assert loaded.predict(frame).tolist() == model.predict(frame).tolist()
+    assert type(loaded.random_state) is type(seed)
+
+
+@given(
+    st.recursive(
+        st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(),
+        lambda inner: st.lists(inner) | st.tuples(inner) | st.dictionaries(st.text(), inner),
+        max_leaves=10,
+    )
+)
+def test_plain_values_round_trip(tmp_path_factory, value):
+    path = tmp_path_factory.getbasetemp() / "value.npz"
+    dostk.save(value, path)
+    assert dostk.load(path) == value
+
+
+def test_a_failed_save_keeps_the_old_file(tmp_path):
+    dostk.save([1], tmp_path / "file")
+    with pytest.raises(TypeError, match="cannot store a object"):
+        dostk.save([object()], tmp_path / "file")
+    assert dostk.load(tmp_path / "file") == [1]
+
+
+class Trap:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return Path.touch, (self.path,)
+
+
+def test_loading_runs_no_code(tmp_path):
+    np.savez(tmp_path / "pickle.npz", metadata=np.array([Trap(tmp_path / "ran")]))
+    with pytest.raises(ValueError, match="pickled"):
+        dostk.load(tmp_path / "pickle.npz")
+    content = {"class": "pathlib.Path", "fields": {}}
+    text = json.dumps({"format": "dostk", "version": 1, "content": content})
+    np.savez(tmp_path / "class.npz", metadata=np.frombuffer(text.encode(), np.uint8))
+    with pytest.raises(ValueError, match="damaged"):
+        dostk.load(tmp_path / "class.npz")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_an_absurd_array_is_refused_before_memory_is_taken(tmp_path):
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(
+        header, {"descr": "<f8", "fortran_order": False, "shape": (10**12,)}
+    )
+    with zipfile.ZipFile(tmp_path / "big.npz", "w") as archive:
+        archive.writestr("metadata.npy", header.getvalue())
+    with pytest.raises(ValueError, match="needs 8,000,000,000,000 bytes"):
+        dostk.load(tmp_path / "big.npz")

@@ -1,0 +1,194 @@
+"""Checkpoints, signals, threads and clusters never change a result."""
+
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import joblib
+import numpy as np
+import pytest
+from sklearn.exceptions import ConvergenceWarning
+
+import dostk
+from dostk import StackedRBM, WangLandauDoS
+from dostk._core import archive
+from dostk.datasets import make_teacher
+
+X, Y = make_teacher(31, 31, random_state=0)
+BITS = np.repeat(np.random.default_rng(0).random((300, 20)) < 0.5, 10, axis=1)
+
+MODELS = {
+    "dos": "WangLandauDoS(tol=0.015, n_jobs=2, random_state=0, checkpoint_dir=folder).fit(X, Y)",
+    "rbm": "StackedRBM((150, 9), n_updates=1200, n_jobs=2, random_state=0, checkpoint_dir=folder)"
+    ".fit(BITS)",
+}
+SCRIPT = """
+import sys, numpy as np, dostk
+from dostk import *
+dostk._core.running.CHECKPOINT_SECONDS = float(sys.argv[1])
+X, Y = dostk.datasets.make_teacher(31, 31, random_state=0)
+BITS = np.repeat(np.random.default_rng(0).random((300, 20)) < 0.5, 10, axis=1)
+folder = "."
+print("ready", flush=True)
+"""
+
+
+def fit(folder=None, **options):
+    return WangLandauDoS(**{"random_state": 0, "checkpoint_dir": folder} | options).fit(X, Y)
+
+
+def assert_same(first, second):
+    if hasattr(first, "dos_"):
+        np.testing.assert_array_equal(first.dos_.entropy, second.dos_.entropy)
+        np.testing.assert_array_equal(first.dos_.entropy_se, second.dos_.entropy_se)
+        assert first.n_steps_ == second.n_steps_
+    for ours, theirs in zip(first.coefs_, second.coefs_, strict=True):
+        np.testing.assert_array_equal(ours, theirs)
+
+
+def launch(line, folder, seconds_between_checkpoints=0.0):
+    command = [sys.executable, "-c", SCRIPT + line, str(seconds_between_checkpoints)]
+    process = subprocess.Popen(
+        command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+    )
+    with process.stdout:
+        assert process.stdout.readline() == b"ready\n"
+    return process
+
+
+@pytest.mark.parametrize("options", [{}, {"n_windows": 3}, {"hidden_layer_sizes": (3,)}])
+def test_threads_change_nothing(options):
+    assert_same(fit(tol=0.2, **options), fit(tol=0.2, n_jobs=2, **options))
+
+
+@pytest.mark.parametrize("options", [{}, {"n_windows": 2}, {"schedule": "classic"}])
+def test_a_larger_budget_goes_on_to_the_same_result(options, tmp_path):
+    whole, before = fit(tol=0.1, **options), 0
+    for share in (0.01, 0.07, 0.3, 0.8):
+        with pytest.warns(ConvergenceWarning):
+            part = fit(tmp_path, tol=0.1, max_steps=int(share * whole.n_steps_), **options)
+        assert part.resumed_from_step_ == before
+        before = part.n_steps_
+    assert_same(fit(tmp_path, tol=0.1, **options), whole)
+
+
+def test_the_folder_never_changes_a_result(tmp_path):
+    loose = fit(tmp_path, tol=0.2)
+    tight = fit(tmp_path, tol=0.05)
+    assert tight.resumed_from_step_ == loose.n_steps_
+    assert_same(tight, fit(tol=0.05))
+    assert_same(fit(tmp_path, tol=0.1), fit(tol=0.1))
+    assert fit(tmp_path, tol=0.05).resumed_from_step_ == tight.n_steps_
+    assert fit(tmp_path, random_state=1).resumed_from_step_ == 0
+
+
+def test_concurrent_runs_share_a_folder(tmp_path):
+    tols = [0.05, 0.2, 0.1, 0.05]
+    models = joblib.Parallel(4, prefer="threads")(
+        joblib.delayed(fit)(tmp_path, tol=t) for t in tols
+    )
+    for tol, model in zip(tols, models, strict=True):
+        assert_same(model, fit(tol=tol))
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_killed_runs_resume_to_the_same_result(kind, tmp_path):
+    for number, delay in ((signal.SIGKILL, 0.03), (signal.SIGKILL, 0.15), (signal.SIGTERM, 0.1)):
+        process = launch(MODELS[kind], tmp_path)
+        time.sleep(delay)
+        process.send_signal(number)
+        assert process.wait(30) in (-number, 0)
+    resumed, whole = (eval(MODELS[kind], globals() | {"folder": f}) for f in (tmp_path, None))
+    assert resumed.resumed_from_step_ > 0
+    assert_same(resumed, whole)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "WangLandauDoS(tol=1e-9, n_jobs=2).fit(X, Y)",
+        "ExactDoS((1,) * 6, n_jobs=2).fit(X, Y)",
+        "StackedRBM((300,), n_updates=10**8, n_jobs=2).fit(BITS)",
+    ],
+)
+def test_ctrl_c_ends_an_endless_run(line, tmp_path):
+    process = launch(line, tmp_path)
+    time.sleep(0.4)
+    process.send_signal(signal.SIGINT)
+    assert process.wait(20) == -signal.SIGINT
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_signals_write_a_checkpoint(number, tmp_path):
+    process = launch(MODELS["dos"].replace("0.015", "1e-9"), tmp_path, 1000)
+    while not list(tmp_path.glob("*.npz")):
+        time.sleep(0.02)
+    time.sleep(0.2)
+    process.send_signal(number)
+    assert process.wait(20) == -number
+    assert dostk.load(next(tmp_path.glob("*.npz")))["state"].n_bursts > 0
+
+
+@pytest.mark.parametrize("damage", ["cut", "newer"])
+def test_a_bad_checkpoint_is_reported_and_kept(damage, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(archive, "FORMAT_VERSION", 99 if damage == "newer" else 1)
+        fit(tmp_path, tol=0.2)
+    (path,) = tmp_path.iterdir()
+    path.write_bytes(content := path.read_bytes()[: -100 if damage == "cut" else None])
+    with pytest.raises(ValueError, match=r"(damaged|version 99).*left as it is"):
+        fit(tmp_path)
+    assert path.read_bytes() == content
+
+
+def test_a_full_disk_keeps_the_previous_checkpoint(tmp_path, monkeypatch):
+    fit(tmp_path, tol=0.2)
+    (path,) = tmp_path.iterdir()
+    content = path.read_bytes()
+
+    def full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("os.fsync", full)
+    with pytest.raises(OSError, match=r"No space left.*intact"):
+        fit(tmp_path)
+    assert (list(tmp_path.iterdir()), path.read_bytes()) == ([path], content)
+
+
+def test_a_warm_start_has_its_own_checkpoint(tmp_path):
+    def twice(folder):
+        stack = StackedRBM(
+            (9,), n_updates=300, warm_start=True, checkpoint_dir=folder, random_state=0
+        )
+        return stack.fit(BITS).fit(BITS)
+
+    assert_same(twice(tmp_path), twice(None))
+    assert twice(tmp_path).resumed_from_step_ == 300
+
+
+def test_a_cluster_gives_the_same_result_when_a_worker_dies():
+    distributed = pytest.importorskip("distributed")
+    local = {
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "worker_dashboard_address": "127.0.0.1:0",
+    }
+    with (
+        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster,
+        distributed.Client(cluster) as client,
+        joblib.parallel_config(backend="dask"),
+    ):
+        healthy = fit(tol=0.2, n_jobs=2)
+        assert all(client.run(lambda: "dostk.dos._walkers" in sys.modules).values())
+        sweep = joblib.Parallel(2)(
+            joblib.delayed(WangLandauDoS(tol=t, random_state=0).fit)(X, Y) for t in (0.2, 0.1)
+        )
+        killer = threading.Timer(0.3, cluster.workers[0].process.process.kill)
+        killer.start()
+        wounded = fit(tol=0.02, n_jobs=2)
+        assert not killer.is_alive()
+    assert_same(healthy, fit(tol=0.2))
+    assert_same(sweep[1], fit(tol=0.1))
+    assert_same(wounded, fit(tol=0.02))

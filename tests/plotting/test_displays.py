@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+from sklearn.datasets import load_digits
+
+import dostk
+from dostk import plotting
+from dostk.datasets import make_teacher
+
+X, Y = make_teacher(20, 9, random_state=0)
+DIGITS = load_digits().data > 7
+
+
+@pytest.fixture(scope="module")
+def model():
+    return dostk.WangLandauDoS(random_state=0).fit(X[:12], Y[:12])
+
+
+def test_curves_bands_and_overlays(model):
+    first = plotting.DensityOfStatesDisplay.from_estimator(model, name=r"$\broken{$")
+    plotting.DensityOfStatesDisplay.from_estimator(
+        dostk.ExactDoS().fit(X, Y), name="_exact", ax=first.ax_
+    )
+    first.figure_.canvas.draw()
+    found = np.isfinite(model.dos_.entropy)
+    np.testing.assert_allclose(first.lines_[0].get_ydata(), model.dos_.probability[found])
+    band = first.ax_[1].collections[0].get_paths()[0].vertices[:, 1]
+    assert band.max() == pytest.approx(np.nanmax(model.dos_.entropy + 2 * model.dos_.entropy_se))
+    assert len(first.ax_[1].get_legend().get_texts()) == 2
+
+
+def test_displays_of_networks(model):
+    display = plotting.GeneralizationCurveDisplay.from_estimator(model, X[12:], Y[12:])
+    assert display.ax_.lines[0].get_ydata()[0] == display.curve.mean[0]
+    bars = plotting.OverlapDisplay.from_estimator(model, 2).ax_.patches
+    assert sum(bar.get_width() * bar.get_height() for bar in bars) == pytest.approx(1)
+    joint = dostk.JointWangLandauDoS(tol=0.2, random_state=0).fit(X, Y, np.arange(20) >= 12)
+    cells = plotting.JointDensityOfStatesDisplay.from_estimator(joint).image_.get_array()
+    np.testing.assert_array_equal(cells.filled(-np.inf), joint.dos_.entropy.T)
+
+
+def test_displays_of_a_stack():
+    stack = dostk.StackedRBM((9, 4), n_updates=3000, random_state=0).fit(DIGITS)
+    mosaic = plotting.FiltersDisplay.from_estimator(stack).image_.get_array()
+    second = stack.coefs_[0][:, 1]
+    np.testing.assert_allclose(mosaic[:8, 9:17].ravel(), second / np.abs(second).max(), rtol=1e-6)
+    assert plotting.SamplesDisplay.from_estimator(stack, n_samples=4).image_.get_array().shape == (
+        17,
+        17,
+    )
+    lines = plotting.LearningCurvesDisplay.from_estimator(stack).lines_
+    np.testing.assert_array_equal(lines[1].get_xydata(), stack.learning_curves_[1])
+
+
+def test_the_ising_display_compares_moments():
+    data = DIGITS[:, 18:22]
+    display = plotting.PairwiseIsingDisplay.from_estimator(
+        dostk.PairwiseIsing(alpha=0).fit(data), data
+    )
+    means = 2 * data.mean(axis=0) - 1
+    np.testing.assert_allclose(display.ax_[1].lines[0].get_xydata(), np.c_[means, means], atol=1e-6)
