@@ -103,7 +103,7 @@ def test_imports_run_one_way():
             if isinstance(node, ast.Import | ast.ImportFrom):
                 top, *rest = (getattr(node, "module", None) or node.names[0].name).split(".")
                 assert top != "matplotlib" or own == "plotting", path
-                if top == "dostk" and rest != [own] + rest[1:]:
+                if top == "dostk" and rest[:1] != [own]:
                     assert rank[rest[0] if rest else "representation"] < rank[own], path
 
 

@@ -4,6 +4,7 @@ Only registered classes are rebuilt, and only from data, so loading never runs c
 """
 
 import dataclasses
+import io
 import json
 import math
 import struct
@@ -26,6 +27,7 @@ from dostk._core.simd import Array
 FORMAT_VERSION = 1
 MAX_BYTES = 16 * 2**30
 MAX_COMPRESSION = 200
+MAX_HEADER_BYTES = 2**14
 
 _CLASSES: dict[str, type] = {"Pipeline": Pipeline}
 _NAMES: dict[type, str] = {Pipeline: "Pipeline"}
@@ -145,19 +147,20 @@ def read_npz(path: PathLike, max_bytes: int = MAX_BYTES) -> dict[str, Array]:
 
 def read_npy(stream: Any, n_bytes: int) -> Array:
     """Read one array from a stream of ``n_bytes``, unless its header claims another size."""
+    head = io.BytesIO(stream.read(MAX_HEADER_BYTES))
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            old = np.lib.format.read_magic(stream) == (1, 0)
+            old = np.lib.format.read_magic(head) == (1, 0)
             read = (
                 np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
             )
-            shape, _, dtype = read(stream)
+            shape, _, dtype = read(head)
     except _DAMAGE as error:
         raise ValueError(f"an array's header cannot be read ({error})") from error
     if dtype.hasobject:
         raise ValueError("it holds pickled Python objects, which dostk never loads")
-    claimed, present = math.prod(shape) * dtype.itemsize, n_bytes - stream.tell()
+    claimed, present = math.prod(shape) * dtype.itemsize, n_bytes - head.tell()
     if claimed != present or dtype.itemsize == 0 or not all(0 <= n <= 2**32 for n in shape):
         raise ValueError(f"an array of shape {shape} needs {claimed:,} bytes, but has {present:,}")
     stream.seek(0)

@@ -64,7 +64,7 @@ class BinaryRows:
         return None
 
     def batches(self, widest: int = 1) -> Iterator[tuple[slice, Array]]:
-        """Yield booleans or probabilities, in batches that suit arrays of ``widest`` columns too."""
+        """Yield booleans or probabilities, in batches that also suit ``widest`` columns."""
         for rows in row_batches(self.shape[0], max(self.shape[1], widest)):
             values = _dense(self.X, rows)
             yield rows, values if self.threshold is None else values > self.threshold

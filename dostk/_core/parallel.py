@@ -8,6 +8,8 @@ a round of a short run.
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import cycle
 from numbers import Integral
 from types import TracebackType
 from typing import Any, Self, TypeVar
@@ -84,17 +86,30 @@ class Workers(Threads):
         self.remote = count_jobs(n_jobs) > 1 and not getattr(backend, "supports_sharedmem", False)
         super().__init__(1 if self.remote else n_jobs, n_tasks)
         self._n_jobs = n_jobs
-        self._shared = shared
+        self._copies = [shared]
         if self.remote and hasattr(backend, "client"):
-            # A task, unlike scattered data, can be recomputed after its worker has died.
-            self._shared = backend.client.submit(_identity, shared, pure=False)
+            # Each worker gets a copy, and the tasks that name it follow. They are results of
+            # tasks, which unlike scattered data can be made again after a worker has died.
+            submit = partial(backend.client.submit, _identity, pure=False)
+            original = submit(shared)
+            addresses = list(backend.client.nthreads())[:n_tasks]
+            copies = [submit(original, workers=[a], allow_other_workers=True) for a in addresses]
+            self._copies = copies or [original]
 
     def run(self, task: Callable[..., T], arguments: Sequence[tuple[Any, ...]]) -> list[T]:
         """Return ``task(shared, *each)`` for each tuple of arguments."""
         if not self.remote:
-            return self.map(lambda each: task(self._shared, *each), arguments)
-        calls = (joblib.delayed(task)(self._shared, *each) for each in arguments)
+            return self.map(lambda each: task(self._copies[0], *each), arguments)
+        calls = (
+            joblib.delayed(_call)(task, copy, *each)
+            for copy, each in zip(cycle(self._copies), arguments)
+        )
         return list(joblib.Parallel(n_jobs=self._n_jobs, batch_size=1, max_nbytes=None)(calls))
+
+
+def _call(task: Callable[..., T], shared: Any, *arguments: Any) -> T:
+    # When a cluster is down to one worker, joblib runs tasks here, where futures stay futures.
+    return task(shared.result() if hasattr(shared, "result") else shared, *arguments)
 
 
 def _identity(value: T) -> T:

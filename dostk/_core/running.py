@@ -25,7 +25,9 @@ CHECKPOINT_SECONDS = 8.0
 class Job(Protocol):
     """Work whose outcome does not depend on how it is cut into calls of ``advance``."""
 
-    state: Any
+    @property
+    def state(self) -> Any:
+        """What a checkpoint stores."""
 
     def advance(self, most: int) -> int:
         """Do up to ``most`` units of work and return how many were done."""

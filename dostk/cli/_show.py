@@ -26,7 +26,7 @@ def add_command(commands: Any) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     saved = [load(path / DOS_FILES[0] if path.is_dir() else path) for path in arguments.results]
-    curves = {}
+    curves: dict[str, Any] = {}
     for path, content in zip(arguments.results, saved, strict=True):
         content = content[-1] if isinstance(content, Pipeline) else content
         dos = getattr(content, "dos_", content)

@@ -83,7 +83,8 @@ def choose_decimal(rows: list[str], place: Callable[[int, int], str]) -> str:
     if other in unclear and not grouped:
         index, column, cell = unclear[other]
         raise ValueError(
-            f"{place(index, column)}: in {cell!r}, {other!r} may mark decimals or thousands. {advice}"
+            f"{place(index, column)}: in {cell!r}, {other!r} may mark decimals or thousands. "
+            + advice
         )
     return decimal
 

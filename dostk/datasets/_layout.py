@@ -61,6 +61,7 @@ def decode(raw: bytes) -> str:
 def read_records(text: str, delimiter: str) -> Iterator[Record]:
     """Yield the lines that hold anything, split and stripped."""
     lines = io.StringIO(text, newline="")
+    records: Iterator[Record]
     if delimiter == " ":
         split = ([a or b for a, b in _WORD.findall(s)] if '"' in s else s.split() for s in lines)
         records = (Record(number, cells) for number, cells in enumerate(split, 1))

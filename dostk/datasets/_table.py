@@ -69,27 +69,27 @@ def read_table(
     check_option("decimal", decimal, (".", ",", None))
     if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
         raise ValueError(f"delimiter must be one character, got {delimiter!r}.")
-    ignore = [ignore] if isinstance(ignore, str | int) else list(ignore)
+    unused: list[Column] = [ignore] if isinstance(ignore, str | int) else list(ignore)
     with open(path, "rb") as file:
         head, size = file.read(512), file.seek(0, 2)
         file.seek(0)
         try:
             if head.startswith(b"\x93NUMPY"):
                 check_limit("bytes", size, MAX_BYTES)
-                return _split_array(read_npy(file, size), label, ignore)
+                return _split_array(read_npy(file, size), label, unused)
             if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
                 if b".npy" not in head:
                     raise ValueError("it is a workbook or an archive. Save the table as CSV.")
-                return _split_archive(read_npz(path, MAX_BYTES), label, ignore)
+                return _split_archive(read_npz(path, MAX_BYTES), label, unused)
             check_limit("bytes of text", size, MAX_TEXT_BYTES, "Save the table as .npy.")
             raw = _unzip(file) if head.startswith(GZIP_MAGIC) else file.read()
             if impostor := name_impostor(raw[:512]):
                 raise ValueError(f"it {impostor}.")
             text = decode(raw)
             del raw
-            names = {_key(name) for name in (label, *ignore) if isinstance(name, str)}
+            names = {_key(name) for name in (label, *unused) if isinstance(name, str)}
             layout = find_layout(text, names, delimiter, header)
-            return _split_text(text, layout, label, ignore, decimal)
+            return _split_text(text, layout, label, unused, decimal)
         except ValueError as error:
             raise ValueError(f"Cannot read {path}: {error}") from error
 

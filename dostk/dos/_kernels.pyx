@@ -2,7 +2,7 @@
 
 cimport cython
 from libc.math cimport exp, fabs
-from libc.stdint cimport int8_t, int32_t, int64_t, uint32_t, uint64_t
+from libc.stdint cimport int8_t, int32_t, int64_t, uint32_t
 from libc.string cimport memcpy, memset
 from vector cimport *
 

@@ -85,6 +85,9 @@ cdef bint on_shifted_grid(
         low, high = fmin(low, x[i]), fmax(high, x[i])
     if low == high:
         return False
+    for i in range(n):
+        if 0 < fabs(x[i]) < 1e-5 * (high - low):
+            return False  # the grid would swallow this entry
     tolerance = 4 * eps * fmax(-low, high) / (high - low)
     steps = denominator(x, n, low, high - low, tolerance, fmin(65536, 0.25 / sqrt(tolerance)))
     if steps < 2 or tolerance > 1e-4:
@@ -152,9 +155,13 @@ cdef int64_t convert(
         steps = denominator(x, n, 0, top, 2 * eps, 0.125 / sqrt(eps))
         if steps:
             factor = on_grid(x, n, top / steps, 4 * eps, size, out)
-    if factor == 0:
-        frexp(top * norm(x, n, top) / size, &exponent)
-        factor = on_grid(x, n, ldexp(1, exponent), 0, size, out)
+    if factor:
+        return factor
+    if on_shifted_grid(x, n, eps, size, out):
+        exact[0] = False
+        return 1
+    frexp(top * norm(x, n, top) / size, &exponent)
+    factor = on_grid(x, n, ldexp(1, exponent), 0, size, out)
     if factor:
         return factor
 
@@ -176,8 +183,7 @@ cdef int64_t convert(
             return 1
 
     exact[0] = False
-    if not on_shifted_grid(x, n, eps, size, out):
-        rounded(x, n, size, out)
+    rounded(x, n, size, out)
     return 1
 
 

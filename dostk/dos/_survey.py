@@ -49,11 +49,11 @@ def updated(
     log_density = survey.log_density.copy()
     densities = compasses.split(log_density)
     tables = zip(*map(compasses.split, (log_weights, visits, earlier)), strict=True)
-    for index, table in enumerate(tables):
+    for index, (weights, seen, past) in enumerate(tables):
         if compasses.symmetric and index == 2:
             densities[2][:] = densities[1]
         else:
-            _update_density(densities[index], *table, is_ramp=index > 0)
+            _update_density(densities[index], weights, seen, past, is_ramp=index > 0)
     if compasses.symmetric:
         densities[0][:] = np.logaddexp(densities[0], densities[0][::-1]) - math.log(2)
     return Survey(log_density, earlier + visits, MEMORY * survey.moves + compasses.fold(moves))

@@ -20,7 +20,7 @@ NO_RANK = 2**30
 
 
 class Tables(NamedTuple):
-    """What a walk holds frozen. All but the first three are indexed by the first compass's cells."""
+    """What a walk holds frozen. The last three are indexed by the first compass's cells."""
 
     compasses: Array
     narrow: bool  # steer by 16-bit margins

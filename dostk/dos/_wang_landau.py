@@ -199,7 +199,8 @@ class WangLandauDoS(BaseDoS):
             return self.schedule
         if not isinstance(self.schedule, str) or self.schedule not in ("adaptive", "classic"):
             raise ValueError(
-                f"schedule must be 'adaptive', 'classic' or a ClassicSchedule, got {self.schedule!r}."
+                f"schedule must be 'adaptive', 'classic' or a ClassicSchedule, "
+                f"got {self.schedule!r}."
             )
         return ClassicSchedule() if self.schedule == "classic" else None
 
@@ -209,7 +210,7 @@ class WangLandauDoS(BaseDoS):
         return -(-check_int("n_walkers", self.n_walkers, 1, MAX_WALKERS, "'auto'") // LANES)
 
     def _budget(self, n_rows: int, classic: bool) -> int:
-        steps = self.max_steps
+        steps: Any = self.max_steps
         if is_auto(steps):
             return AUTO_ROW_UPDATES // (n_rows + OVERHEAD_IN_ROWS) // (LANES if classic else 1)
         whole = int(steps) if isinstance(steps, float) and steps.is_integer() else steps

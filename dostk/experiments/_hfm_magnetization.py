@@ -1,4 +1,4 @@
-"""Magnetisations of the first and last layers beside the HFM's (Orientale Caputo, figures 8 and 9)."""
+"""Magnetisations of four layers beside the HFM's (Orientale Caputo, figures 8 and 9)."""
 
 import numpy as np
 

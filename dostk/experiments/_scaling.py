@@ -48,7 +48,8 @@ def run(study: Study) -> Findings:
         (dots,) = ax.loglog(values, medians, "o", label=f"{schedule}, exponent {exponent:.1f}")
         ax.plot(values, np.exp(log_prefactor) * np.power(values, exponent), ":", c=dots.get_color())
         study.notes.append(
-            f"Against {varied}, {schedule}: exponent {exponent:.2f}, {medians[-1]:.3g} s at {values[-1]}"
+            f"Against {varied}, {schedule}: exponent {exponent:.2f}, "
+            f"{medians[-1]:.3g} s at {values[-1]}"
         )
 
     fitted = {p: PUBLISHED_PREFACTOR * p**PUBLISHED_EXPONENT for p in sizes["P", "adaptive"]}

@@ -1,4 +1,4 @@
-"""The sorted entropies and magnetisations of each layer's units (Orientale Caputo, figures 5 and 6)."""
+"""Sorted entropies and magnetisations of the units (Orientale Caputo, figures 5 and 6)."""
 
 import numpy as np
 

@@ -1,8 +1,8 @@
 """Gauges: the order of the units, and which value of each is "on".
 
 The sum of H over the rows is the number of pairs (row, position from 2 to n) such that the row has
-a unit on at that position or later. So a gauge with a low mean energy, and a high g, keeps many rows
-entirely off for as long as it can while positions are filled from the last to the first.
+a unit on at that position or later. So a gauge with a low mean energy, and a high g, keeps many
+rows entirely off for as long as it can while positions are filled from the last to the first.
 
 Each function returns the unit at each position, and whether it is flipped.
 """

@@ -35,7 +35,7 @@ def exact_moments(probabilities: Array) -> Array:
 def fit_exact(
     moments: Array, alpha: float, tolerance: float, max_iter: int, progress: Progress
 ) -> tuple[Array, int, bool]:
-    """Maximise the penalised likelihood by Newton's method, until no gradient exceeds ``tolerance``."""
+    """Maximise the penalised likelihood by Newton's method, to a gradient of ``tolerance``."""
     upper = np.triu_indices(len(moments))
     masks, target = _masks(len(moments))[upper], moments[upper]
 
@@ -43,7 +43,8 @@ def fit_exact(
         parameters = np.zeros_like(moments)
         parameters[upper] = parameters.T[upper] = values
         probabilities, log_partition = distribution(parameters)
-        return parameters, probabilities, log_partition - values @ (target - alpha / 2 * values)
+        loss = log_partition - values @ (target - alpha / 2 * values)
+        return parameters, probabilities, float(loss)
 
     values = np.diag(np.arctanh(0.999 * moments.diagonal()))[upper]
     parameters, probabilities, loss = evaluate(values)

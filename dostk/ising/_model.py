@@ -54,7 +54,7 @@ def moments_from_counts(counts: Array, n_samples: int) -> Array:
 
 def moments_of(bits: Array) -> Array:
     counts = np.zeros((bits.shape[1], bits.shape[1]), np.int64)
-    for rows in row_batches(*bits.shape, entries=2**22):
+    for rows in row_batches(len(bits), bits.shape[1], 2**22):
         add_pair_counts(counts, np.packbits(bits[rows].T, axis=1))
     return moments_from_counts(counts, len(bits))
 

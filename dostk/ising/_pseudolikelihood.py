@@ -14,7 +14,7 @@ def _loss(parameters: Array, bits: Array) -> tuple[float, Array]:
     """Return minus the mean log pseudolikelihood, and its gradient."""
     couplings, fields = (part.astype(np.float32) for part in split(parameters))
     loss, pairs, singles = 0.0, np.zeros(parameters.shape), np.zeros(len(parameters))
-    for rows in row_batches(*bits.shape, entries=max(2**16, 512 * bits.shape[1])):
+    for rows in row_batches(len(bits), bits.shape[1], max(2**16, 512 * bits.shape[1])):
         spins = bits[rows].astype(np.float32)
         spins *= 2
         spins -= 1

@@ -1,4 +1,4 @@
-"""Displays in scikit-learn's style: each holds computed values and draws on the axes it is given."""
+"""Displays in scikit-learn's style: each holds computed values and draws on given axes."""
 
 from dostk.plotting._dos import DensityOfStatesDisplay
 from dostk.plotting._ising import PairwiseIsingDisplay

@@ -23,7 +23,7 @@ def save_png(axes: Any, path: PathLike) -> None:
 
 
 def get_axes(ax: Any, count: int = 1, n_columns: int | None = None) -> Any:
-    """Return ``count`` axes, as an array if more than one: those given, or a new pyplot figure's."""
+    """Return ``count`` axes, as an array if several: those given, or a new pyplot figure's."""
     if ax is None:
         import matplotlib.pyplot as plt
 

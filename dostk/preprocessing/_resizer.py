@@ -64,8 +64,9 @@ class ImageResizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
             self.image_shape_ = (*np.empty(n_features).reshape(shape).shape, 1)[:3]
         except (TypeError, ValueError):
             raise ValueError(
-                f"Rows of {n_features} features are not images of image_shape={self.image_shape!r}. "
-                "Give their (height, width) or (height, width, channels)."
+                f"Rows of {n_features} features are not images of "
+                f"image_shape={self.image_shape!r}. Give their (height, width) or "
+                "(height, width, channels)."
             ) from None
         self._n_features_out = math.prod(self._size) * self.image_shape_[2]
         return self

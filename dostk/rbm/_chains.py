@@ -74,7 +74,7 @@ def run_gibbs(
 
 
 def starting_states(layer: Layer, anchors: Array, count: int, rng: np.random.Generator) -> Array:
-    """Return visible states: exact draws if a side is small, or else the ends of training chains."""
+    """Return visible states: exact draws if a side is small, or else those of training chains."""
     n_visible, n_hidden = layer.weights.shape
     if min(n_visible, n_hidden) > MAX_EXACT_START_UNITS:
         if anchors.shape[1] != n_hidden:  # the weights were replaced by hand

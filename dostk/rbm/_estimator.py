@@ -32,7 +32,7 @@ MAX_BATCH_SIZE = 16_384
 MAX_BATCH_VALUES = 10**8
 MAX_GIBBS_STEPS = 10_000
 AUTO_EPOCHS = 200
-AUTO_UPDATES = (300, 20_000)
+AUTO_UPDATES = (2000, 20_000)
 # A layer has collapsed if no hidden unit tells this many nats about its input.
 LEAST_INFORMATION = 0.02
 LARGEST_WEIGHT = 50
@@ -59,8 +59,8 @@ class StackedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryDensit
     batch_size : int, default=64
         The rows per update, and the number of chains.
     n_updates : int, list of int or "auto", default="auto"
-        The updates for every layer, or for each. "auto" is 200 epochs, but from 300 to 20,000
-        updates. Narrow, deep layers may need 20,000 or more.
+        The updates for every layer, or for each. "auto" is 200 epochs, but from 2,000 to
+        20,000 updates. Narrow, deep layers may need 20,000 or more.
     centered : bool, default=True
         Whether to use the centred gradient, which trains far better.
     propagate : {"sample", "mean"}, default="sample"
@@ -238,7 +238,7 @@ class StackedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryDensit
                 f"{settings.sizes}. Clone the estimator to start afresh."
             )
         data = Inputs.collect(rows.batches(), rows.shape, rows.threshold is None)
-        state, checkpoint = StackState(old), None
+        state, checkpoint = StackState(list(old)), None
         if self.checkpoint_dir is not None and not online:
             start = [array for rbm in old for array in rbm.layer()]
             key = fingerprint(*data, settings, *start, [rbm.curve for rbm in old])
@@ -265,22 +265,19 @@ class StackedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryDensit
         self._n_features_out = settings.sizes[-1]
         self._remember(rows if not (old and online) else None)
         for depth, rbm in enumerate(layers):
-            self._warn_of_divergence(depth, rbm)
+            self._warn_of_divergence(depth, rbm, fresh=not old)
 
     def _states(self) -> list[RbmState]:
         return [
             RbmState(
-                *parameters, curve=[(int(n), float(e)) for n, e in curve], n_updates=count, **rest
+                weights=self.coefs_[depth],
+                visible_biases=self.visible_biases_[depth],
+                hidden_biases=self.hidden_biases_[depth],
+                curve=[(int(count), float(error)) for count, error in self.learning_curves_[depth]],
+                n_updates=self.n_updates_[depth],
+                **rest,
             )
-            for *parameters, curve, count, rest in zip(
-                self.coefs_,
-                self.visible_biases_,
-                self.hidden_biases_,
-                self.learning_curves_,
-                self.n_updates_,
-                self._progress,
-                strict=True,
-            )
+            for depth, rest in enumerate(self._progress)
         ]
 
     def _warn(self, depth: int, trouble: str) -> None:
@@ -295,11 +292,11 @@ class StackedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryDensit
                 f"{max(rbm.information, 0):.1g} nats). Raise n_updates, or check the layer below.",
             )
 
-    def _warn_of_divergence(self, depth: int, rbm: RbmState) -> None:
+    def _warn_of_divergence(self, depth: int, rbm: RbmState, fresh: bool) -> None:
         largest, error = np.abs(rbm.weights).max(), rbm.curve[-1][1]
-        if not largest < LARGEST_WEIGHT or (
-            largest > 1 and error > 1.5 * rbm.baseline_error + 0.05
-        ):
+        # Weights that were learned on other data may well reconstruct badly at first.
+        worse_than_nothing = fresh and largest > 1 and error > 1.5 * rbm.baseline_error + 0.05
+        if worse_than_nothing or not largest < LARGEST_WEIGHT:
             self._warn(
                 depth,
                 f"diverged: its largest weight is {largest:.3g}, and its reconstruction error is "
@@ -314,7 +311,7 @@ class StackedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryDensit
     def _read(self, X: ArrayLike) -> tuple[list[Layer], BinaryRows]:
         return self._layers(), BinaryRows.validate(self, X, fitting=False, grey=True)
 
-    def _first_inputs(self, X: ArrayLike) -> Array:
+    def _first_inputs(self, X: Any) -> Array:
         return np.concatenate([values for _, values in self._read(X)[1].batches()])
 
     def transform(self, X: ArrayLike) -> Array:
@@ -462,4 +459,4 @@ class StackedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryDensit
 
 
 def _widest(layers: list[Layer]) -> int:
-    return max(max(layer.weights.shape) for layer in layers)
+    return int(max(max(layer.weights.shape) for layer in layers))

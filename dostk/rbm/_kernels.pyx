@@ -1,7 +1,7 @@
 """The vector kernels of the restricted Boltzmann machine, built once per instruction set."""
 
 cimport cython
-from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdint cimport int8_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 from vector cimport *
 

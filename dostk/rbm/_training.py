@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -99,8 +100,9 @@ class Training:
         self, data: Inputs, state: StackState, settings: Settings, threads: Threads
     ) -> None:
         self._state, self.settings, self.threads = state, settings, threads
-        self._inputs, self._input_depth = data, 0
+        self._inputs, self._input_depth, self._n_features = data, 0, data.n_units
         self._machine: Any = None
+        self._epoch: tuple[int, Array] = -1, np.empty(0)  # its number, and its order of rows
 
     @property
     def state(self) -> StackState:
@@ -116,9 +118,7 @@ class Training:
 
     def report(self) -> tuple[float, str]:
         state, settings = self._state, self.settings
-        shapes = zip(
-            (self._state.layers[0].weights.shape[0], *settings.sizes), settings.sizes, strict=False
-        )
+        shapes = pairwise((self._n_features, *settings.sizes))
         costs = np.array([step_cost(shape) for shape in shapes])
         done = [*settings.n_updates[: state.depth], state.n_done, *[0] * len(costs)][: len(costs)]
         depth = min(state.depth, len(costs) - 1)
@@ -185,7 +185,7 @@ class Training:
         while self._input_depth < state.depth:
             self._inputs = self._passed_up(state.layers[self._input_depth].layer())
             self._input_depth += 1
-        self._epoch: tuple[int, Array] = -1, np.empty(0)
+        self._epoch = -1, np.empty(0)
         self._probe = self._rng(1, state.depth).permutation(len(self._inputs.padded))[:PROBE_ROWS]
         if state.n_done == 0:
             old = state.layers[state.depth] if state.depth < len(state.layers) else None
@@ -221,7 +221,9 @@ class Training:
         n_chains = settings.batch_size if settings.online else min(settings.batch_size, n_rows)
         chances = layer.up(inputs.values(np.resize(self._probe, n_chains)))
         return RbmState(
-            *(array.astype(np.float32) for array in layer),
+            weights=layer.weights.astype(np.float32),
+            visible_biases=layer.visible_biases.astype(np.float32),
+            hidden_biases=layer.hidden_biases.astype(np.float32),
             visible_centres=means,
             hidden_centres=chances.mean(axis=0),
             chains=rng.random(chances.shape) < chances,

@@ -105,9 +105,10 @@ def layer_report(
         )
         states = [H.view(bool) for H in model.sample_hidden(X, random_state=rng)]
 
-    rows, doubts = [], {}
+    rows = []
+    doubts: dict[str, list[int]] = {}
     with Progress("layer_report", check_verbose(verbose)) as progress:
-        changes = [{}] * len(states)
+        changes: list[Row] = [{}] * len(states)
         if model is not None and retrain_on is not None:
             progress.update(0, "retraining")
             changes = _plasticities(model, X, final_input(stack, retrain_on))
@@ -129,7 +130,7 @@ def layer_report(
 
 
 def _plasticities(stack: StackedRBM, X: Any, other: Any) -> list[Row]:
-    columns = {}
+    columns: dict[str, list[float]] = {}
     for ending, data in (("", other), ("_same_data", X)):
         after = copy.deepcopy(stack).set_params(warm_start=True, verbose=0).fit(data)
         columns |= {

@@ -1,5 +1,6 @@
 """Checkpoints, signals, threads and clusters never change a result."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -172,7 +173,7 @@ def test_a_cluster_gives_the_same_result_when_a_worker_dies():
     distributed = pytest.importorskip("distributed")
     local = {
         "host": "127.0.0.1",
-        "dashboard_address": None,
+        "dashboard_address": "127.0.0.1:0",
         "worker_dashboard_address": "127.0.0.1:0",
     }
     with (
@@ -185,10 +186,11 @@ def test_a_cluster_gives_the_same_result_when_a_worker_dies():
         sweep = joblib.Parallel(2)(
             joblib.delayed(WangLandauDoS(tol=t, random_state=0).fit)(X, Y) for t in (0.2, 0.1)
         )
-        killer = threading.Timer(0.3, cluster.workers[0].process.process.kill)
+        pids = set(client.run(os.getpid).values())
+        killer = threading.Timer(0.3, os.kill, (min(pids), signal.SIGKILL))
         killer.start()
         wounded = fit(tol=0.02, n_jobs=2)
-        assert not killer.is_alive()
+        assert min(pids) not in client.run(os.getpid, on_error="ignore").values()
     assert_same(healthy, fit(tol=0.2))
     assert_same(sweep[1], fit(tol=0.1))
     assert_same(wounded, fit(tol=0.02))

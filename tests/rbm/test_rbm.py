@@ -1,5 +1,6 @@
 import copy
 import warnings
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -28,7 +29,7 @@ def random_layer(n_visible, n_hidden, rng, scale=1.0):
 def planted(*widths):
     rng = np.random.default_rng(0)
     stack = StackedRBM(widths[1:], random_state=0).partial_fit(states(widths[0]))
-    layers = [random_layer(a, b, rng) for a, b in zip(widths, widths[1:], strict=False)]
+    layers = [random_layer(a, b, rng) for a, b in pairwise(widths)]
     stack.coefs_, stack.visible_biases_, stack.hidden_biases_ = map(list, zip(*layers, strict=True))
     return stack, layers
 
@@ -107,10 +108,10 @@ def test_annealing_agrees_with_enumeration(instruction_set):
 
 def test_annealing_that_misses_a_mode_says_so(monkeypatch):
     monkeypatch.setattr(_chains, "MAX_TEMPERATURES", 500)
+    monkeypatch.setattr(_chains, "logit", lambda means: np.full(len(means), -4.0))
     weights = np.full((200, 1), 8.0)
     layer = Layer.of(weights, np.full(200, -4.0), np.array([-790.0]))
     with pytest.warns(ConvergenceWarning, match="unreliable"):
-        monkeypatch.setattr(_chains, "logit", lambda means: np.full(len(means), -4.0))
         _chains.annealed_log_partition(layer, None, np.random.default_rng(0), None)
 
 
@@ -173,7 +174,7 @@ def test_threads_and_instruction_sets_change_nothing(options, use_kernels):
 
 def test_every_kind_of_input_gives_the_same_model(tmp_path):
     np.save(tmp_path / "rows.npy", DIGITS.astype(np.uint8))
-    reference = StackedRBM((8,), n_updates=400, random_state=0).fit(DIGITS)
+    reference = StackedRBM((8,), n_updates=2000, random_state=0).fit(DIGITS)
     assert reference.sample(5).dtype == bool
     mapped = np.load(tmp_path / "rows.npy", mmap_mode="r")
     for X, binarize in [
@@ -182,13 +183,13 @@ def test_every_kind_of_input_gives_the_same_model(tmp_path):
         (mapped, 0.5),
         (GREY * 255, 127.6),
     ]:
-        stack = StackedRBM((8,), n_updates=400, binarize=binarize, random_state=0).fit(X)
+        stack = StackedRBM((8,), n_updates=2000, binarize=binarize, random_state=0).fit(X)
         np.testing.assert_array_equal(stack.coefs_[0], reference.coefs_[0])
         assert set(np.unique(stack.sample(20))) == {X.min(), X.max()}
 
 
 def test_pixels_are_never_silently_misread():
-    stack = StackedRBM((8,), n_updates=400, random_state=0)
+    stack = StackedRBM((8,), n_updates=2000, random_state=0)
     with pytest.warns(UserWarning, match="0-255"):
         stack.fit(GREY * 255)
     with pytest.warns(UserWarning, match="0-255"):

@@ -1,0 +1,1 @@
+"""The asv suite; docs/benchmarks.md says how to run it."""

@@ -1,0 +1,57 @@
+"""Clocks, data and peers that the benchmarks share."""
+
+import importlib
+import time
+
+import numpy as np
+
+from dostk import GlobalScaler, ImageResizer
+from dostk.datasets import fetch_fashion_mnist, fetch_mnist, select_classes
+
+
+def unit(name):
+    def decorate(function):
+        function.unit = name
+        return function
+
+    return decorate
+
+
+def seconds(function, *arguments, repeat=1):
+    """Return the least wall-clock time of some calls."""
+    times = []
+    for _ in range(repeat):
+        start = time.perf_counter()
+        function(*arguments)
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def optional(name):
+    """Import a peer, or make asv skip the benchmark."""
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise NotImplementedError(f"{name} is not installed") from error
+
+
+def teacher(n, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, n))
+    return X, X @ rng.choice([-1, 1], n) > 0
+
+
+def fashion():
+    try:
+        return fetch_fashion_mnist(download_if_missing=False, return_X_y=True)
+    except FileNotFoundError as error:
+        raise NotImplementedError(error) from error
+
+
+def small_digits(counts):
+    """Return MNIST's test digits at 10×10, from the folder ``$SCIKIT_LEARN_DATA``."""
+    try:
+        X, y = fetch_mnist(subset="test", download_if_missing=False, return_X_y=True)
+    except FileNotFoundError as error:
+        raise NotImplementedError(error) from error
+    return select_classes(GlobalScaler().fit_transform(ImageResizer().fit_transform(X)), y, counts)
