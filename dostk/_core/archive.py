@@ -205,7 +205,8 @@ def _encode(value: Any, arrays: dict[str, Array]) -> Any:
         state = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         return {"class": _NAMES[type(value)], "fields": fields(state)}
     params = value.get_params(deep=False)
-    state = {key: item for key, item in vars(value).items() if key not in params}
+    left_out = {*params, "_metadata_request"}  # scikit-learn's own, with no stable form
+    state = {key: item for key, item in vars(value).items() if key not in left_out}
     return {"class": _NAMES[type(value)], "params": fields(params), "state": fields(state)}
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import check_array, validate_data
 
-from dostk._core.checks import check_real
+from dostk._core.checks import check_real, name_runs
 from dostk._core.simd import Array, row_batches
 
 # Above this, values look like intensities and not like counts of rare events.
@@ -61,6 +61,11 @@ class BinaryRows:
                 f"{span}, like grey values of 0-255, so binarize={threshold:g} turns on every "
                 f"value that is not 0. {advice}"
             )
+        if fitting and 0 < threshold < 1 and high == 2:
+            least = self.X.min(axis=0)
+            columns = np.flatnonzero((least.toarray() if sparse.issparse(least) else least) == 1)
+            if len(columns):
+                return f"Columns {name_runs(columns)} of X seem coded 1/2, so they are always on."
         return None
 
     def batches(self, widest: int = 1) -> Iterator[tuple[slice, Array]]:
@@ -80,13 +85,9 @@ class BinaryRows:
         if self.X.dtype == bool:
             return np.array([False, True])
         low, high, threshold = self.low, self.high, self.threshold
-        if low == high == -1:
+        if low == -1 and abs(high) == 1:
             high = 1
-        elif (
-            threshold is None
-            or not low <= threshold < high
-            or (low >= 0 and high <= 1 and threshold > 0)
-        ):
+        elif threshold is None or 0 <= threshold < 1 or not low <= threshold < high:
             low, high = 0, 1
         return np.array([low, high], np.float64 if self.X.dtype.kind == "f" else np.int64)
 

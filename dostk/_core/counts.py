@@ -33,9 +33,9 @@ def divergence_from_counts(bits: Array, mean_log_likelihood: float) -> float:
     counts = count_rows(bits)
     if is_undersampled(counts):
         warnings.warn(
-            f"The divergence is undersampled: {len(bits):,} rows hold {len(counts):,} distinct "
-            f"patterns, and {unique_share(counts):.0%} of the rows are unique. It is too high, "
-            "possibly by far. Use fewer units or more rows, or compare models by held-out score.",
+            f"The divergence is undersampled, and so too high: {len(bits):,} rows hold "
+            f"{len(counts):,} distinct patterns ({unique_share(counts):.0%} of the rows are "
+            "unique). Use fewer units or more rows, or compare models by held-out score.",
             UserWarning,
             stacklevel=3,
         )

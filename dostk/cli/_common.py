@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from dostk._core.simd import Array
-from dostk.datasets import read_table
 from dostk.datasets._images import LOADERS
+from dostk.datasets._table import read_named_table
 
 
 def integer_or_auto(text: str) -> int | str:
@@ -57,13 +57,13 @@ def add_data_flags(parser: argparse.ArgumentParser) -> Any:
     return group
 
 
-def read_file(arguments: argparse.Namespace, path: Path) -> tuple[Array, Any]:
+def read_file(arguments: argparse.Namespace, path: Path) -> tuple[Array, Any, list[str]]:
     delimiter = "\t" if arguments.delimiter in ("\\t", "tab") else arguments.delimiter
     options = {name: getattr(arguments, name) for name in ("label", "ignore", "header", "decimal")}
-    return read_table(path, delimiter=delimiter, **options)
+    return read_named_table(path, delimiter=delimiter, **options)
 
 
-def read_data(arguments: argparse.Namespace) -> tuple[Array, Any]:
+def read_data(arguments: argparse.Namespace) -> tuple[Array, Any, list[str]]:
     if (arguments.file is None) == (arguments.dataset is None):
         raise ValueError("Give either a file or --dataset NAME.")
     if arguments.file is not None:
@@ -74,7 +74,18 @@ def read_data(arguments: argparse.Namespace) -> tuple[Array, Any]:
         download_if_missing=not arguments.no_download,
         return_X_y=True,
     )
-    return X, y
+    return X, y, []
+
+
+def result_file(path: Path) -> Path:
+    """Let a command's output folder stand for the model in it."""
+    if not path.is_dir():
+        return path
+    return (
+        path / "stack.npz"
+        if (path / "stack.npz").exists() and not (path / "dos.npz").exists()
+        else path / "dos.npz"
+    )
 
 
 def prepare_output(folder: Path, names: Iterable[str], inputs: Iterable[Path | None] = ()) -> None:

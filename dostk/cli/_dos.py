@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn.model_selection import train_test_split
 
 from dostk import (
     ExactDoS,
@@ -16,9 +15,10 @@ from dostk import (
     load,
     save,
 )
-from dostk._core.checks import check_int
+from dostk._core.checks import check_int, index_labels
 from dostk._core.files import write_csv
 from dostk._core.simd import Array
+from dostk._core.streams import make_generator
 from dostk.cli import _common
 from dostk.cli._summary import DOS_FILES, describe_fit, write_dos
 from dostk.datasets import select_classes
@@ -81,6 +81,10 @@ def run(arguments: argparse.Namespace) -> None:
     inputs = (arguments.file, arguments.test, arguments.reference)
     _common.prepare_output(arguments.out, files, inputs)
     check_int("--n-pairs", arguments.n_pairs)
+    for energy in arguments.overlaps or []:
+        check_int("Each level of --overlaps", energy, 0, len(y))
+    if test is not None:
+        index_labels("The test set", test[1], np.unique(y))
 
     if arguments.joint == "test_errors":
         if test is None:
@@ -117,7 +121,7 @@ def _make_model(arguments: argparse.Namespace) -> Any:
             raise ValueError(f"--{flag} is for sampling, so it does not go with --exact.")
         return ExactDoS(**shared)
     if arguments.reference is not None:
-        given["reference"] = getattr(load(arguments.reference), "coefs_", None)
+        given["reference"] = getattr(load(_common.result_file(arguments.reference)), "coefs_", None)
         if given["reference"] is None:
             raise ValueError(f"{arguments.reference} holds no fitted model.")
     if arguments.joint:
@@ -132,7 +136,7 @@ def _prepare_rows(arguments: argparse.Namespace) -> tuple[Rows, Rows | None]:
         raise ValueError("--dataset needs --counts, as in --classes 0 1 --counts 39 39.")
     if arguments.test is not None and arguments.test_size is not None:
         raise ValueError("Give --test or --test-size, not both.")
-    X, y = _common.read_data(arguments)
+    X, y, names = _common.read_data(arguments)
     steps = [ImageResizer(arguments.resize)] if arguments.resize is not None else []
     if arguments.center or (arguments.center is None and arguments.dataset):
         steps.append(GlobalScaler(with_std=False))
@@ -145,13 +149,17 @@ def _prepare_rows(arguments: argparse.Namespace) -> tuple[Rows, Rows | None]:
     test = None
     if arguments.test_size is not None:
         pool = train if arguments.counts is None else spare
-        check_int("--test-size", arguments.test_size, 1, len(pool) - 1)
-        rest, held = train_test_split(
-            pool, test_size=arguments.test_size, random_state=arguments.random_state % 2**32
-        )
-        train, test = np.sort(rest) if arguments.counts is None else train, (X[held], y[held])
+        size = check_int("--test-size", arguments.test_size, 1, len(pool))
+        held = make_generator(arguments.random_state, "test rows").permutation(pool)[:size]
+        train, test = np.setdiff1d(train, held), (X[held], y[held])
     elif arguments.test is not None:
-        rows, labels = _common.read_file(arguments, arguments.test)
+        rows, labels, test_names = _common.read_file(arguments, arguments.test)
+        if names and test_names and names != test_names:
+            if sorted(names) != sorted(set(test_names)):
+                raise ValueError(
+                    f"{arguments.test} has the features {test_names[:20]}, not {names[:20]}."
+                )
+            rows = rows[:, [test_names.index(name) for name in names]]
         if labels is None:
             raise ValueError("--test needs --label.")
         keep = np.isin(labels, y[train]) if arguments.classes else slice(None)

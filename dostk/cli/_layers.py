@@ -52,7 +52,7 @@ def _threshold(arguments: argparse.Namespace) -> float | None:
 
 def run(arguments: argparse.Namespace) -> None:
     threshold = _threshold(arguments)
-    X, _ = _common.read_data(arguments)
+    X, _, _ = _common.read_data(arguments)
     if arguments.n_samples is not None:
         X = X[: check_int("--n-samples", arguments.n_samples, 1, len(X))]
     if arguments.dataset and threshold is None:

@@ -7,8 +7,8 @@ from typing import Any
 from sklearn.pipeline import Pipeline
 
 from dostk import DensityOfStates, JointDensityOfStates, load
-from dostk.cli._common import add_output_flag, prepare_output, print_written
-from dostk.cli._summary import DOS_FILES, describe_dos, describe_fit
+from dostk.cli._common import add_output_flag, prepare_output, print_written, result_file
+from dostk.cli._summary import describe_dos, describe_fit
 from dostk.plotting import DensityOfStatesDisplay
 from dostk.plotting._canvas import panels, save_png
 
@@ -25,7 +25,7 @@ def add_command(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    saved = [load(path / DOS_FILES[0] if path.is_dir() else path) for path in arguments.results]
+    saved = [load(result_file(path)) for path in arguments.results]
     curves: dict[str, Any] = {}
     for path, content in zip(arguments.results, saved, strict=True):
         content = content[-1] if isinstance(content, Pipeline) else content

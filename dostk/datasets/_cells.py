@@ -133,6 +133,9 @@ def to_labels(cells: list[str], decimal: str, place: Callable[[int], str]) -> Ar
 
     numbers = {cell: to_number(cell, decimal) for cell in counts}
     codes = any(re.match(r"0\d", cell) or cell.lower() in TRUTH for cell in counts)
+    # 1.1 and 1.10 may be two codes; 1 and 1.0 are one number.
+    fractions = [value for value in numbers.values() if value is not None and value % 1]
+    codes |= len(set(fractions)) < len(fractions)
     if not codes and all(value is not None and abs(value) < 2**53 for value in numbers.values()):
         values = np.array([numbers[cell] for cell in cells], np.float64)
         return values.astype(np.int64) if (values == np.round(values)).all() else values

@@ -129,13 +129,26 @@ def find_layout(text: str, names: set[str], delimiter: str | None, header: bool 
     full = [cells for cells in recent if len(cells) >= width]
     numeric = [c for c in range(width) if 2 * sum(is_number(r[c]) for r in full) >= len(full)]
 
+    others = sorted(set(range(width)).difference(numeric))
+    rows = [
+        cells
+        for cells in body
+        if len(cells) >= width and all(is_value(cells[c]) for c in numeric[:SAMPLE_COLUMNS])
+    ]
+    labels = {c: {cells[c] for cells in rows} - {""} for c in others}
+
     def n_values(record: Record) -> int:
         return sum(is_value(record.cells[c]) for c in numeric if c < len(record.cells))
 
     def is_data(record: Record) -> bool:
         if is_comment(record, width, numeric):
             return False
-        return used_width(record.cells) >= width - 1 and 2 * n_values(record) > len(numeric)
+        cells = record.cells
+        n_words = sum(bool(cells[c]) for c in numeric if c < len(cells)) - n_values(record)
+        known_label = any(labels[c].intersection(cells[c : c + 1]) for c in labels)
+        return used_width(cells) >= width - 1 and (
+            known_label or n_values(record) >= max(n_words, 1)
+        )
 
     start = next((i for i, record in enumerate(sample) if is_data(record)), None)
     if start is None:

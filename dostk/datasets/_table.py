@@ -22,6 +22,8 @@ MAX_TEXT_BYTES = 2**30
 INDEX_NAMES = ("index", "level_0", "id", "row")
 
 Column = str | int
+# The features, the labels, and the names of the features if there are any.
+Table = tuple[Array, Array | None, list[str]]
 
 logger = logging.getLogger("dostk")
 
@@ -66,6 +68,17 @@ def read_table(
     y : ndarray of shape (n_samples,) or None
         The labels, as numbers if all are plainly numbers and otherwise as text.
     """
+    return read_named_table(path, label, ignore, header, delimiter, decimal)[:2]
+
+
+def read_named_table(
+    path: PathLike,
+    label: Column | None,
+    ignore: Sequence[Column],
+    header: bool | None,
+    delimiter: str | None,
+    decimal: str | None,
+) -> Table:
     check_option("decimal", decimal, (".", ",", None))
     if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
         raise ValueError(f"delimiter must be one character, got {delimiter!r}.")
@@ -89,7 +102,7 @@ def read_table(
             del raw
             names = {_key(name) for name in (label, *unused) if isinstance(name, str)}
             layout = find_layout(text, names, delimiter, header)
-            return _split_text(text, layout, label, unused, decimal)
+            return _split_text(text, layout, label, unused, header, decimal)
         except ValueError as error:
             raise ValueError(f"Cannot read {path}: {error}") from error
 
@@ -145,8 +158,13 @@ def _choose_columns(
 
 
 def _split_text(
-    text: str, layout: Layout, label: Column | None, ignore: list[Column], decimal: str | None
-) -> tuple[Array, Array | None]:
+    text: str,
+    layout: Layout,
+    label: Column | None,
+    ignore: list[Column],
+    header: bool | None,
+    decimal: str | None,
+) -> Table:
     names = _column_names(layout, label)
     width = max(layout.width, len(names))
     lines, rows, n_comments = [], [], 0
@@ -174,6 +192,11 @@ def _split_text(
     columns = [c for c in range(width) if c in filled or (names and names[c])]
     if _is_index(names[:1], [row.partition(JOINT)[0] for row in rows]) and len(columns) > 1:
         columns = columns[1:]
+        if any(str(column).isdigit() and str(column) not in names for column in ignore):
+            raise ValueError(
+                "its first column is a row index, which is left out already. Give the columns to "
+                "ignore by name, or by position from the end."
+            )
         logger.log(logging.INFO if names else logging.WARNING, "Left out column 1, a row index.")
     if skipped := layout.n_titles + n_comments + max(len(layout.headers) - 1, 0):
         logger.info("Left out %d line(s) of titles or comments.", skipped)
@@ -193,9 +216,19 @@ def _split_text(
         rows[index] = JOINT.join([cells[column] for column in features])
     decimal = decimal or choose_decimal(rows, place_of_feature)
     X = to_matrix(rows, decimal, place_of_feature)
-    return X, None if target is None else to_labels(
-        targets, decimal, lambda row: place(row, target)
-    )
+    feature_names = [_key(names[column]) for column in features] if names else []
+    if target is None:
+        return X, None, feature_names
+    if (
+        not names
+        and header is None
+        and [*map(is_number, targets)] == [False] + [True] * max(len(X) - 1, 2)
+    ):
+        raise ValueError(
+            f"{place(0, target)}: {targets[0]!r} is the only label that is no number, so this line "
+            "may be a header. Say which with header=True or header=False (--header, --no-header)."
+        )
+    return X, to_labels(targets, decimal, lambda row: place(row, target)), feature_names
 
 
 def _column_names(layout: Layout, label: Column | None) -> list[str]:
@@ -223,9 +256,7 @@ def _is_index(heading: list[str], cells: list[str]) -> bool:
     return counting and len(cells) >= (2 if heading else 6)
 
 
-def _split_archive(
-    arrays: dict[str, Array], label: Column | None, ignore: list[Column]
-) -> tuple[Array, Array | None]:
+def _split_archive(arrays: dict[str, Array], label: Column | None, ignore: list[Column]) -> Table:
     held = ", ".join(f"{name} {array.shape}" for name, array in list(arrays.items())[:20])
     y = arrays.pop(label) if isinstance(label, str) and label in arrays else None
     tables = [name for name, array in arrays.items() if array.ndim > 1 or array.dtype.names]
@@ -236,17 +267,15 @@ def _split_archive(
         if isinstance(label, str) and label.isidentifier() and not arrays[tables[0]].dtype.names:
             raise ValueError(f"it has no array {label!r}. It holds: {held}.")
         return _split_array(arrays[tables[0]], label, ignore)
-    X, _ = _split_array(arrays[tables[0]], None, ignore)
+    X, _, names = _split_array(arrays[tables[0]], None, ignore)
     if y.shape not in ((len(X),), (len(X), 1)):
         raise ValueError(
             f"{label!r} must hold one label for each of {len(X)} rows. It holds: {held}."
         )
-    return X, _check_labels(y.ravel())
+    return X, _check_labels(y.ravel()), names
 
 
-def _split_array(
-    array: Array, label: Column | None, ignore: list[Column]
-) -> tuple[Array, Array | None]:
+def _split_array(array: Array, label: Column | None, ignore: list[Column]) -> Table:
     names = list(array.dtype.names or ())
     if (array.ndim != 1 if names else array.ndim < 2) or not array.size:
         raise ValueError(f"it holds an array of shape {array.shape}, not a table.")
@@ -263,9 +292,12 @@ def _split_array(
     if X.dtype.kind == "f" and not np.isfinite(X).all():
         row, feature = np.argwhere(~np.isfinite(X))[0]
         raise ValueError(f"the value at [{row}, {features[feature]}] is {X[row, feature]}.")
-    if target is None:
-        return X, None
-    return X, _check_labels(table[names[target]] if names else table[:, target])
+    y = (
+        None
+        if target is None
+        else _check_labels(table[names[target]] if names else table[:, target])
+    )
+    return X, y, [_key(names[column]) for column in features] if names else []
 
 
 def _check_labels(y: Array) -> Array:

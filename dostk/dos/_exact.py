@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from dostk._core.archive import archived
 from dostk._core.checks import check_limit, check_verbose
+from dostk._core.fitting import all_or_nothing
 from dostk._core.parallel import Threads
 from dostk._core.progress import Progress
 from dostk._core.simd import Array
@@ -76,6 +77,7 @@ class ExactDoS(BaseDoS):
         self.random_state = random_state
         self.verbose = verbose
 
+    @all_or_nothing
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Enumerate the networks.
 

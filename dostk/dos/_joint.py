@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from dostk._core.archive import archived
 from dostk._core.checks import check_limit, check_option
 from dostk._core.files import PathLike
+from dostk._core.fitting import all_or_nothing
 from dostk._core.simd import Array
 from dostk._core.streams import RandomState
 from dostk.dos._problem import make_dataset
@@ -97,6 +98,7 @@ class JointWangLandauDoS(WangLandauDoS):
         self.observable = observable
         self.reference = reference
 
+    @all_or_nothing
     def fit(self, X: ArrayLike, y: ArrayLike, test_mask: ArrayLike | None = None) -> Self:
         """Estimate the joint density of states.
 

@@ -12,8 +12,6 @@ from dostk.dos._survey import log_sum
 from dostk.dos._walkers import N_KEPT, count_errors
 
 N_VOTERS = 63
-# With fewer round trips than this, a level's standard error is itself unknown.
-TRIPS_FOR_AN_ERROR = 16
 
 
 class Outcome(NamedTuple):
@@ -37,19 +35,18 @@ def conclude(walk: AdaptiveWalk, rng: np.random.Generator) -> Outcome:
             doubt = f"Windows {pairs} do not overlap yet, so they were left out; try fewer. "
         if state.fallback and (estimate.gaps or state.fallback.n_bursts > estimate.n_bursts):
             estimate = state.fallback
-        # Levels without enough round trips get the survey's rough value and no error bar.
+        # A level gets an error bar only on the evidence that convergence asks for. With fewer
+        # round trips, the walkers may agree with each other and all have missed its main basin.
         rough = state.surveyed().log_density[: len(log_share)]
-        solid = (estimate.trips >= TRIPS_FOR_AN_ERROR) & np.isfinite(estimate.se)
-        log_share = np.where(solid, estimate.log_share, rough)
+        settled = (estimate.trips >= TRIPS_TO_CONVERGE * state.n_lanes) & np.isfinite(estimate.se)
+        log_share = np.where(settled, estimate.log_share, rough)
         shift = log_sum(log_share)
         log_share = log_share - shift
-        unsettled = np.exp(log_share[~solid]).sum() + abs(shift)
-        settled = estimate.trips >= TRIPS_TO_CONVERGE * state.n_lanes
-        floor = np.where(settled, 0, 2 / np.sqrt(estimate.trips + 1))
-        se = np.where(solid, np.hypot(np.maximum(estimate.se, floor), unsettled), np.inf)
+        unsettled = np.exp(log_share[~settled]).sum() + abs(shift)
+        se = np.where(settled, np.hypot(estimate.se, unsettled), np.inf)
         se_by_energy = np.where(log_share > -np.inf, se, 0).reshape(shape).max(axis=1)
         judged = state.judged(log_share > -np.inf)
-        doubt += _describe_doubt((judged & ((se > walk.tol) | ~settled)).reshape(shape), se[judged])
+        doubt += _describe_doubt((judged & (se > walk.tol)).reshape(shape), se[judged])
     trips = estimate.trips[state.judged(log_share > -np.inf)].min()
     voters = _choose_voters(walk, rng)
     log_share, se = log_share.reshape(shape), se.reshape(shape)

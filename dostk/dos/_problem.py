@@ -81,7 +81,7 @@ def _warn_of_lost_digits(X: Array, rows: Array, exact: Array) -> None:
             "nine digits that dostk keeps of a row, so the counts may be wrong. Bring the "
             "features to similar scales.",
             UserWarning,
-            stacklevel=4,
+            stacklevel=5,
         )
 
 

@@ -74,28 +74,40 @@ cdef int64_t on_grid(
     return <int64_t>factor
 
 
-cdef bint on_shifted_grid(
+cdef int64_t on_shifted_grid(
     const double* x, Py_ssize_t n, double eps, double size, int32_t* out
 ) noexcept nogil:
-    """Handle integers minus a mean, such as centred pixels, which tie when the weights sum to 0."""
+    """Handle integers minus a mean, such as centred pixels, which tie when the weights sum to 0.
+
+    Return a common factor; or -1 if the mean had to be rounded; or 0 if the row is not such.
+    """
     cdef Py_ssize_t i
-    cdef double low = x[0], high = x[0], tolerance, steps, unit
+    cdef double low = x[0], high = x[0], tolerance, steps, unit, slack, parts
     cdef int64_t factor, origin, total = 0
     for i in range(n):
         low, high = fmin(low, x[i]), fmax(high, x[i])
     if low == high:
-        return False
+        return 0
     for i in range(n):
         if 0 < fabs(x[i]) < 1e-5 * (high - low):
-            return False  # the grid would swallow this entry
-    tolerance = 4 * eps * fmax(-low, high) / (high - low)
+            return 0  # the grid would swallow this entry
+    # A subtraction leaves errors of the size of what was subtracted, which may be long gone.
+    tolerance = fmax(4 * eps, 512 * EPS64) * fmax(-low, high) / (high - low)
     steps = denominator(x, n, low, high - low, tolerance, fmin(65536, 0.25 / sqrt(tolerance)))
-    if steps < 2 or tolerance > 1e-4:
-        return False
+    if steps == 0 or tolerance > 1e-4:
+        return 0
     unit = (high - low) / steps
+    # A shift by a simple fraction of a step, as in (pixels / 255 - 0.5), leaves more ties.
+    slack = tolerance * steps * (1 + fabs(low) / (high - low))
+    parts = denominator(&low, 1, 0, unit, slack, fmin(n, fmax(0.1 / sqrt(slack), 2)))
+    factor = <int64_t>(size / norm(x, n, unit) / parts) if parts and slack < 1e-3 else 0
+    if factor:
+        for i in range(n):
+            out[i] = <int32_t>(rint(x[i] / unit * parts) * factor)
+        return factor
     factor = (<int64_t>(size / norm(x, n, unit)) - 1) | 1
     if factor < 16:
-        return False
+        return 0
     origin = <int64_t>rint(low / unit * factor)
     for i in range(n):
         total += <int64_t>rint((x[i] - low) / unit)
@@ -103,7 +115,7 @@ cdef bint on_shifted_grid(
         origin += 1 if origin < low / unit * factor else -1
     for i in range(n):
         out[i] = <int32_t>(<int64_t>rint((x[i] - low) / unit) * factor + origin)
-    return True
+    return -1
 
 
 cdef void rounded(const double* x, Py_ssize_t n, double size, int32_t* out) noexcept nogil:
@@ -155,11 +167,15 @@ cdef int64_t convert(
         steps = denominator(x, n, 0, top, 2 * eps, 0.125 / sqrt(eps))
         if steps:
             factor = on_grid(x, n, top / steps, 4 * eps, size, out)
+    unit = 0.1
+    while factor == 0 and unit <= top <= unit * 2 ** 18:  # decimals, even in single precision
+        factor = on_grid(x, n, unit, 2 * eps, size, out)
+        unit /= 10
+    if factor == 0:
+        factor = on_shifted_grid(x, n, eps, size, out)
     if factor:
-        return factor
-    if on_shifted_grid(x, n, eps, size, out):
-        exact[0] = False
-        return 1
+        exact[0] &= factor > 0
+        return max(factor, 1)
     frexp(top * norm(x, n, top) / size, &exponent)
     factor = on_grid(x, n, ldexp(1, exponent), 0, size, out)
     if factor:

@@ -14,6 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from dostk._core.archive import archived
 from dostk._core.checks import check_int, check_limit, check_real, check_verbose, is_auto
 from dostk._core.files import PathLike
+from dostk._core.fitting import all_or_nothing
 from dostk._core.parallel import Workers, count_jobs
 from dostk._core.progress import Progress
 from dostk._core.running import (
@@ -157,6 +158,7 @@ class WangLandauDoS(BaseDoS):
         self.random_state = random_state
         self.verbose = verbose
 
+    @all_or_nothing
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Estimate the density of states.
 
@@ -311,7 +313,7 @@ class WangLandauDoS(BaseDoS):
             )
         else:
             return
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        warnings.warn(message, ConvergenceWarning, stacklevel=4)
 
     @contextmanager
     def _sampler(self, wanted: Array, rng: np.random.Generator) -> Iterator[Sampler]:

@@ -13,6 +13,7 @@ from dostk._core.binary import BinaryRows
 from dostk._core.checks import check_limit, check_option
 from dostk._core.counts import divergence_from_counts
 from dostk._core.density import BinaryDensity
+from dostk._core.fitting import all_or_nothing
 from dostk._core.simd import Array
 from dostk._core.streams import RandomState
 from dostk.hfm._gauge import GAUGES
@@ -86,6 +87,7 @@ class HierarchicalFeatureModel(OneToOneFeatureMixin, TransformerMixin, BinaryDen
         tags.transformer_tags.preserves_dtype = []
         return tags
 
+    @all_or_nothing
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Find the gauge and g for 0/1, ±1 or boolean rows ``X``; ``y`` is ignored."""
         check_option("gauge", self.gauge, GAUGES)
@@ -107,7 +109,7 @@ class HierarchicalFeatureModel(OneToOneFeatureMixin, TransformerMixin, BinaryDen
                 f"g is infinite ({self.g_:+}), because in this gauge {cause} on. Rows for which "
                 "that is not so have a log-likelihood of -inf.",
                 UserWarning,
-                stacklevel=2,
+                stacklevel=3,
             )
         return self
 

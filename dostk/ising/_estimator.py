@@ -15,6 +15,7 @@ from dostk._core.archive import archived
 from dostk._core.binary import BinaryRows, states_of
 from dostk._core.counts import divergence_from_counts
 from dostk._core.density import BinaryDensity
+from dostk._core.fitting import all_or_nothing
 from dostk._core.parallel import Threads
 from dostk._core.progress import Progress
 from dostk._core.simd import Array
@@ -126,6 +127,7 @@ class PairwiseIsing(BinaryDensity):
         self.random_state = random_state
         self.verbose = verbose
 
+    @all_or_nothing
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Fit the couplings and fields.
 
@@ -193,7 +195,7 @@ class PairwiseIsing(BinaryDensity):
                 f"PairwiseIsing did not reach tol={tol:g} in {self.n_iter_} iterations.{detail} "
                 f"Raise {more}, or alpha.",
                 ConvergenceWarning,
-                stacklevel=2,
+                stacklevel=3,
             )
         return self
 
@@ -221,7 +223,7 @@ class PairwiseIsing(BinaryDensity):
                 f"{' '.join(faults)} Their maximum-likelihood parameters are infinite; the finite "
                 f"values given reflect {'alpha' if alpha else 'tol'}, not the data.",
                 UserWarning,
-                stacklevel=3,
+                stacklevel=4,
             )
 
     def _parameters(self) -> Array:

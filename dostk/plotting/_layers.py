@@ -72,7 +72,8 @@ class LayerReportDisplay:
     def plot(self, ax: Any = None) -> Self:
         """Draw on one Axes per measure, or on a new figure."""
         measures = DEFAULT_MEASURES if self.measures is None else self.measures
-        columns = {key: np.array([row[key] for row in self.report]) for key in self.report[0]}
+        rows = self.report.to_dict("records") if hasattr(self.report, "to_dict") else self.report
+        columns = {key: np.array([row[key] for row in rows]) for key in rows[0]}
         if unknown := [name for name in measures if name not in columns]:
             raise ValueError(f"The report has no columns {unknown}.")
         self.ax_ = get_axes(ax, len(measures), 3 if len(measures) % 3 == 0 else None)

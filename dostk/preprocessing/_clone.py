@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from dostk._core.archive import archived
 from dostk._core.checks import check_option, check_real, index_labels
+from dostk._core.fitting import all_or_nothing
 from dostk._core.simd import Array
 from dostk._core.streams import RandomState, drawing_generator, make_generator
 
@@ -64,6 +65,7 @@ class GaussianClone(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         tags.target_tags.required = True
         return tags
 
+    @all_or_nothing
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Measure the mean and the covariance of each class of ``y`` in ``X``."""
         check_option("covariance", self.covariance, ("full", "isotropic"))

@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from dostk._core.archive import archived
 from dostk._core.checks import check_int
+from dostk._core.fitting import all_or_nothing
 from dostk._core.simd import Array
 
 MAX_SIDE = 4096
@@ -49,6 +50,7 @@ class ImageResizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         self.size = size
         self.image_shape = image_shape
 
+    @all_or_nothing
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Check that the rows of ``X`` are images of ``image_shape``; ``y`` is ignored."""
         size: Any = (self.size, self.size) if isinstance(self.size, Integral) else self.size

@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from dostk._core.archive import archived
 from dostk._core.checks import check_flag
+from dostk._core.fitting import all_or_nothing
 from dostk._core.simd import Array, row_batches
 
 
@@ -48,6 +49,7 @@ class GlobalScaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
+    @all_or_nothing
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Compute the mean and the scale of ``X``; ``y`` is ignored."""
         with_std = check_flag("with_std", self.with_std)

@@ -16,6 +16,7 @@ from dostk._core.archive import archived
 from dostk._core.binary import BinaryRows
 from dostk._core.density import BinaryDensity
 from dostk._core.files import PathLike
+from dostk._core.fitting import all_or_nothing
 from dostk._core.parallel import Threads
 from dostk._core.progress import Progress
 from dostk._core.running import Checkpoint, check_checkpointing, fingerprint, run_job
@@ -144,6 +145,7 @@ class StackedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryDensit
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
+    @all_or_nothing
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Train the layers in turn.
 
@@ -165,6 +167,7 @@ class StackedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryDensit
             self._warn_of_collapse(depth, rbm)
         return self
 
+    @all_or_nothing
     def partial_fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Pass over ``X`` once per layer, in batches of ``batch_size``, at a constant rate.
 
@@ -282,7 +285,7 @@ class StackedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryDensit
 
     def _warn(self, depth: int, trouble: str) -> None:
         name = "Layer {} ({}×{})".format(depth + 1, *self.coefs_[depth].shape)
-        warnings.warn(f"{name} has {trouble}", ConvergenceWarning, stacklevel=4)
+        warnings.warn(f"{name} has {trouble}", ConvergenceWarning, stacklevel=5)
 
     def _warn_of_collapse(self, depth: int, rbm: RbmState) -> None:
         if rbm.information < LEAST_INFORMATION:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import entr
 from sklearn.base import BaseEstimator
+from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from dostk._core.binary import check_bits
@@ -20,6 +21,7 @@ MAX_INTERACTION_UNITS = 20
 
 
 def _weights(name: str, model: Any) -> list[Array]:
+    model = model[-1] if isinstance(model, Pipeline) else model
     if isinstance(model, BaseEstimator):
         check_is_fitted(model, "coefs_")
     layers = getattr(model, "coefs_", model)

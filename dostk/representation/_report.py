@@ -177,7 +177,7 @@ class _Analysis:
         if row["undersampled"]:
             narrow = not any(is_undersampled(count_rows(bits[:, units])) for units in subsets)
             self.doubts.append(
-                "the divergences from counts are undersampled, since too many rows are unique. "
+                "the divergences from counts are undersampled, with too few rows per pattern. "
                 + ("Read the _subset columns." if narrow else "So are those of the subsets.")
             )
         if mixture is not None and mixture.undersampled:

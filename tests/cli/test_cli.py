@@ -63,6 +63,12 @@ def test_beyond_the_curve():
     assert dostk.load("c/dos.npz").dos_.entropy.shape == (25, 10)
 
 
+def test_test_columns_are_matched_by_name():
+    pd.read_csv("data.csv", index_col=0).iloc[:, ::-1].to_csv("reversed.csv", index=False)
+    assert run("dos data.csv --label kind --exact --test reversed.csv --out out") == 0
+    assert pd.read_csv("out/generalization.csv")["mean"][0] == 0
+
+
 def test_an_unfinished_run_says_so(capsys):
     assert run("dos data.csv --label kind --max-steps 1e3") == 0
     printed = capsys.readouterr()

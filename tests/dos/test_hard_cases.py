@@ -62,6 +62,21 @@ def test_single_precision_keeps_ties(kind):
     np.testing.assert_array_equal(ExactDoS().fit(single, Y).dos_.counts, brute_counts(rows, Y))
 
 
+def test_centring_and_decimals_keep_ties():
+    pixels, labels = np.random.default_rng(0).integers(256, size=(40, 12)), np.arange(40) % 2
+    for rows, integers in [
+        ((pixels / 255 - 0.5) / 0.5, 2 * pixels - 255),
+        (
+            pixels - pixels.mean(axis=1, keepdims=True),
+            12 * pixels - pixels.sum(axis=1, keepdims=True),
+        ),
+        (((pixels % 9 - 4) / 10 + 37) - 37, pixels % 9 - 4),
+        (np.float32((pixels * 5 + pixels % 3) / 100), pixels * 5 + pixels % 3),
+    ]:
+        counts = ExactDoS().fit(rows, labels).dos_.counts
+        np.testing.assert_array_equal(counts, brute_counts(integers, labels))
+
+
 @pytest.mark.parametrize(
     "row",
     [

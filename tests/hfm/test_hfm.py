@@ -90,3 +90,15 @@ def test_infinite_g_is_explained(rows, g, score):
         pytest.approx(score),
     )
     assert model.score([[0, 1, 0]]) == -np.inf
+
+
+def test_a_failed_refit_keeps_the_old_model():
+    model = HierarchicalFeatureModel().fit(states(4))
+    with pytest.raises(ValueError, match="limit is 16"):
+        model.set_params(gauge="exact").fit(np.eye(30))
+    assert model.score(states(4)) == pytest.approx(-4 * LN2)
+
+
+def test_some_columns_coded_1_2_are_named():
+    with pytest.warns(UserWarning, match="Columns 2-3 of X seem coded 1/2"):
+        HierarchicalFeatureModel().fit(states(4) + np.array([0, 0, 1, 1]))
