@@ -59,7 +59,7 @@ INLINE ni n_pair_sum(ni a) { return (ni)X86(madd_epi16)((RAW)a, X86(set1_epi16)(
 #if defined(DOSTK_AVX512)
 
 typedef __mmask16 nm;
-typedef struct { __mmask32 plus, minus; } nsign;
+typedef struct { nm plus, minus; } nsign;
 
 INLINE nm n_less(ni a, ni b) { return _mm512_cmplt_epi32_mask((RAW)a, (RAW)b); }
 INLINE nm n_fless(nf a, nf b) { return _mm512_cmp_ps_mask(a, b, _CMP_LT_OQ); }
@@ -73,17 +73,9 @@ INLINE void n_store8(int8_t *p, ni a) {
     _mm_storeu_si128((__m128i *)p, _mm512_cvtepi32_epi8((RAW)a));
 }
 INLINE nsign n_sign(ni s) { return (nsign){n_less((ni){0}, s), n_less(s, (ni){0})}; }
-INLINE nsign n_sign16(ni s) {
-    RAW both = (RAW)(((nu)s << 16) | ((nu)s & 0xffff)), zero = _mm512_setzero_si512();
-    return (nsign){_mm512_cmpgt_epi16_mask(both, zero), _mm512_movepi16_mask(both)};
-}
 INLINE ni n_add_signed(ni a, ni x, nsign s) {
-    RAW sum = _mm512_mask_add_epi32((RAW)a, (nm)s.plus, (RAW)a, (RAW)x);
-    return (ni)_mm512_mask_sub_epi32(sum, (nm)s.minus, sum, (RAW)x);
-}
-INLINE ni n_add_signed16(ni a, ni x, nsign s) {
-    RAW sum = _mm512_mask_add_epi16((RAW)a, s.plus, (RAW)a, (RAW)x);
-    return (ni)_mm512_mask_sub_epi16(sum, s.minus, sum, (RAW)x);
+    RAW sum = _mm512_mask_add_epi32((RAW)a, s.plus, (RAW)a, (RAW)x);
+    return (ni)_mm512_mask_sub_epi32(sum, s.minus, sum, (RAW)x);
 }
 
 #else
@@ -95,7 +87,6 @@ INLINE nm n_less(ni a, ni b) { return a < b; }
 INLINE nm n_fless(nf a, nf b) { return a < b; }
 INLINE ni n_select(nm m, ni a, ni b) { return (m & a) | (~m & b); }
 INLINE nsign n_sign(ni s) { return s; }
-INLINE nsign n_sign16(ni s) { return (ni)(((nu)s << 16) | ((nu)s & 0xffff)); }
 
 #define EACH(type, count, value) \
     type out; for (int k = 0; k < count; k++) out[k] = value; return
@@ -112,9 +103,6 @@ INLINE void n_store8(int8_t *p, ni a) {
     _mm_storel_epi64((__m128i *)p, _mm_packs_epi16(half, half));
 }
 INLINE ni n_add_signed(ni a, ni x, nsign s) { return a + (ni)_mm256_sign_epi32((RAW)x, (RAW)s); }
-INLINE ni n_add_signed16(ni a, ni x, nsign s) {
-    return (ni)((nus)a + (nus)_mm256_sign_epi16((RAW)x, (RAW)s));
-}
 #else
 INLINE ni n_min(ni a, ni b) { EACH(ni, WIDTH, a[k] < b[k] ? a[k] : b[k]) out; }
 INLINE ni n_max(ni a, ni b) { EACH(ni, WIDTH, a[k] > b[k] ? a[k] : b[k]) out; }
@@ -134,7 +122,6 @@ INLINE nf n_gather(const float *table, ni at) { EACH(nf, WIDTH, table[at[k]]) ou
 INLINE ni n_load8(const int8_t *p) { EACH(ni, WIDTH, p[k]) out; }
 INLINE void n_store8(int8_t *p, ni a) { for (int k = 0; k < WIDTH; k++) p[k] = (int8_t)a[k]; }
 INLINE ni n_add_signed(ni a, ni x, nsign s) { return a + (x & (s > 0)) - (x & (s < 0)); }
-INLINE ni n_add_signed16(ni a, ni x, nsign s) { return (ni)((nus)a + (nus)x * (nus)s); }
 #endif
 
 #endif

@@ -39,8 +39,7 @@ cdef extern from "vector.h" nogil:
     vint v_min16(vint, vint)
     vint v_max16(vint, vint)
     vint v_pair_sum(vint)
-    vsign v_sign16(vint)
-    vint v_add_signed16(vint, vint, vsign)
+    vint v_mul16(vint, vint)
 
     vmask v_less(vint, vint)
     vmask f_less(vfloat, vfloat)
@@ -67,6 +66,7 @@ cdef extern from "vector.h" nogil:
     vfloat f_exp(vfloat)  # the argument is clipped to [-80, 80]
     vfloat f_log(vfloat)
 
+    void prefetch "__builtin_prefetch"(const void*, int for_writing, int locality)
     int lowest_bit "__builtin_ctzll"(uint64_t)
     int count_bits "__builtin_popcountll"(uint64_t)
 

@@ -44,7 +44,7 @@ cdef inline vint narrow_pass(
 ) noexcept nogil:
     cdef Ramp ramp = given[0]
     cdef vint low = both_halves(ramp.low), high = both_halves(ramp.high)
-    cdef vsign applied = v_sign16(pending.change), tried = v_sign16(trial.change)
+    cdef vint applied = both_halves(pending.change), tried = both_halves(trial.change)
     cdef const int32_t* old = net.narrow_columns + ((pending.source * net.stride + start) >> 1)
     cdef const int32_t* new = net.narrow_columns + ((trial.source * net.stride + start) >> 1)
     cdef int32_t* sums = net.sums + (start >> 1) * LANES
@@ -55,9 +55,9 @@ cdef inline vint narrow_pass(
         for k in range(GROUP // 2):
             margin = v_load(sums + k * LANES)
             if moving:
-                margin = v_add_signed16(margin, v_set(old[k]), applied)
+                margin = v_add16(margin, v_mul16(v_set(old[k]), applied))
                 v_store(sums + k * LANES, margin)
-                margin = v_add_signed16(margin, v_set(new[k]), tried)
+                margin = v_add16(margin, v_mul16(v_set(new[k]), tried))
             clipped = v_add16(clipped, v_min16(v_max16(margin, low), high))
         total = v_sub(total, group_cost(v_pair_sum(clipped), &ramp))
         sums += GROUP // 2 * LANES
@@ -71,12 +71,13 @@ cdef inline void settle_perceptron(const Net* net, const Flip* pending) noexcept
     cdef int32_t* sums = net.sums
     cdef const int32_t* column
     cdef vsign sign
+    cdef vint change
     if net.narrow:
-        sign = v_sign16(pending.change)
+        change = both_halves(pending.change)
         column = net.narrow_columns + pending.source * length
         for row in range(length):
             v_store(sums + row * LANES,
-                    v_add_signed16(v_load(sums + row * LANES), v_set(column[row]), sign))
+                    v_add16(v_load(sums + row * LANES), v_mul16(v_set(column[row]), change)))
     else:
         sign = v_sign(pending.change)
         column = net.columns + pending.source * length

@@ -66,7 +66,7 @@ cdef void sum_inputs(
     for row in range(n_rows):
         memcpy(out + row * TILE, side.biases + tile * TILE, TILE * sizeof(float))
     add_product(out, side.incoming + tile * other.n_tiles * TILE * TILE, worker.lists,
-                chunks_in(other.n_tiles), n_rows, n_rows, factors, vectors_in(side, tile))
+                chunks_in(other.n_tiles), n_rows, n_rows, factors, vectors_in(side, tile), NULL)
 
 
 cdef inline void draw_tile(

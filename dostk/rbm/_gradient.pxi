@@ -113,7 +113,7 @@ cdef void update_hidden_tile(
         for unit in range(n_units):
             tile_add(weights + unit * TILE, -visible.centres[block * TILE + unit], total)
         add_product(weights, terms, worker.lists + block * TILE * LIST, n_rows // CHUNK,
-                    visible.n_tiles * TILE, n_units, factors, n_vectors)
+                    visible.n_tiles * TILE, n_units, factors, n_vectors, weights + TILE * TILE)
         for unit in range(vectors_in(visible, block)):
             for k in range(n_vectors):
                 transpose_square(

@@ -10,6 +10,7 @@ cdef enum:
     CHUNK = 128
     LIST = CHUNK + 8  # a list of active rows: their numbers as bytes, room to spill, and a count
 
+cdef float[TILE] NO_ROW
 cdef uint64_t[256] SET_BITS  # the positions of a byte's set bits, one per byte
 
 
@@ -59,31 +60,56 @@ cdef void list_active(
 
 
 cdef inline void add_active_rows(
-    float* out, const float* table, const uint8_t* lists, Py_ssize_t n_samples,
-    Factors factors, bint weighted, int n_vectors,
+    float* out, const float* table, const uint8_t* lists, Py_ssize_t n_samples, int n_vectors,
+    const float* coming,
+) noexcept nogil:
+    """Add rows two at a time, which halves the chain of additions that wait for each other."""
+    cdef vfloat[VECTORS] total
+    cdef const float* first
+    cdef const float* second
+    cdef const float* odd_one[2]
+    cdef Py_ssize_t sample, pair, count
+    cdef int k
+    odd_one[0] = NO_ROW
+    for sample in range(n_samples):
+        for k in range(2 * VECTORS):
+            prefetch(coming + (sample & 63) * 2 * TILE + k * LANES, 0, 2)
+        count = lists[LIST - 1]
+        odd_one[1] = table + lists[count & ~1] * TILE
+        first = odd_one[count & 1]  # a branch here would be mispredicted half of the time
+        for k in range(n_vectors):
+            total[k] = f_add(f_load(out + k * LANES), f_load(first + k * LANES))
+        for pair in range(count >> 1):
+            first, second = table + lists[2 * pair] * TILE, table + lists[2 * pair + 1] * TILE
+            for k in range(n_vectors):
+                total[k] = f_add(
+                    total[k], f_add(f_load(first + k * LANES), f_load(second + k * LANES))
+                )
+        for k in range(n_vectors):
+            f_store(out + k * LANES, total[k])
+        out += TILE
+        lists += LIST
+
+
+cdef inline void add_weighted_rows(
+    float* out, const float* table, const uint8_t* lists, Py_ssize_t n_samples, Factors factors
 ) noexcept nogil:
     cdef vfloat[VECTORS] total
     cdef vfloat factor
-    cdef const float* row
     cdef Py_ssize_t sample, entry, index
     cdef int k
     for sample in range(n_samples):
-        for k in range(n_vectors):
+        for k in range(VECTORS):
             total[k] = f_load(out + k * LANES)
         for entry in range(lists[LIST - 1]):
             index = lists[entry]
-            row = table + index * TILE
-            if weighted:
-                factor = f_set(factors.values[
-                    sample * factors.per_sample + (index >> 6) * factors.per_tile
-                    + (index & 63) * factors.per_row
-                ])
-                for k in range(n_vectors):
-                    total[k] = f_add(total[k], f_mul(factor, f_load(row + k * LANES)))
-            else:
-                for k in range(n_vectors):
-                    total[k] = f_add(total[k], f_load(row + k * LANES))
-        for k in range(n_vectors):
+            factor = f_set(factors.values[
+                sample * factors.per_sample + (index >> 6) * factors.per_tile
+                + (index & 63) * factors.per_row
+            ])
+            for k in range(VECTORS):
+                total[k] = f_add(total[k], f_mul(factor, f_load(table + index * TILE + k * LANES)))
+        for k in range(VECTORS):
             f_store(out + k * LANES, total[k])
         out += TILE
         lists += LIST
@@ -92,19 +118,25 @@ cdef inline void add_active_rows(
 cdef void add_product(
     float* out, const float* table, const uint8_t* lists, Py_ssize_t n_chunks,
     Py_ssize_t list_stride, Py_ssize_t n_samples, Factors factors, int n_vectors,
+    const float* next_out,
 ) noexcept nogil:
-    """Add to one tile of ``n_samples`` outputs. The branches fix the loops at compile time."""
+    """Add to one tile of ``n_samples`` outputs. The branches fix the loops at compile time.
+
+    The table's next chunk is fetched ahead, or ``next_out`` if that is not NULL.
+    """
+    cdef const float* coming
     cdef Py_ssize_t _chunk
     for _chunk in range(n_chunks):
+        coming = table + CHUNK * TILE if next_out == NULL else next_out
         if factors.values != NULL:
-            add_active_rows(out, table, lists, n_samples, factors, True, 4)
+            add_weighted_rows(out, table, lists, n_samples, factors)
             factors.values += 2 * factors.per_tile
         elif n_vectors == 1:
-            add_active_rows(out, table, lists, n_samples, factors, False, 1)
+            add_active_rows(out, table, lists, n_samples, 1, coming)
         elif n_vectors == 2:
-            add_active_rows(out, table, lists, n_samples, factors, False, 2)
+            add_active_rows(out, table, lists, n_samples, 2, coming)
         else:
-            add_active_rows(out, table, lists, n_samples, factors, False, 4)
+            add_active_rows(out, table, lists, n_samples, 4, coming)
         table += CHUNK * TILE
         lists += list_stride * LIST
 
