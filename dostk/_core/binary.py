@@ -1,5 +1,6 @@
 """Users' data as bits: dense, sparse or memory-mapped, read a batch at a time."""
 
+import math
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -72,7 +73,7 @@ class BinaryRows:
         """Yield booleans or probabilities, in batches that also suit ``widest`` columns."""
         for rows in row_batches(self.shape[0], max(self.shape[1], widest)):
             values = _dense(self.X, rows)
-            yield rows, values if self.threshold is None else values > self.threshold
+            yield rows, values if self.threshold is None else _above(values, self.threshold)
 
     def bits(self) -> Array:
         bits = np.empty(self.shape, bool)
@@ -106,6 +107,13 @@ def check_bits(H: Any, name: str = "H") -> Array:
                 "threshold the activations first."
             )
     return bits
+
+
+def _above(values: Array, threshold: float) -> Array:
+    """Compare bytes as they are, which spares NumPy a copy in double precision."""
+    if values.dtype in (bool, np.uint8):
+        return np.asarray(values.view(np.uint8) > math.floor(min(max(threshold, -1), 255)))
+    return np.asarray(values > threshold)
 
 
 def _dense(X: Any, rows: slice) -> Array:

@@ -20,6 +20,7 @@ typedef int32_t ni __attribute__((vector_size(4 * WIDTH)));
 typedef uint32_t nu __attribute__((vector_size(4 * WIDTH)));
 typedef int16_t ns __attribute__((vector_size(4 * WIDTH)));
 typedef uint16_t nus __attribute__((vector_size(4 * WIDTH)));
+typedef uint64_t nl __attribute__((vector_size(4 * WIDTH)));
 typedef float nf __attribute__((vector_size(4 * WIDTH)));
 
 #if defined(DOSTK_AVX512) || defined(DOSTK_AVX2)

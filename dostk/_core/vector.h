@@ -22,6 +22,7 @@ typedef nf loose_nf __attribute__((aligned(1), may_alias));
 #define B b.part[k]
 
 LIFT(vint, v_set, (int32_t x), (ni){0} + x)
+LIFT(vint, v_set_pairs, (uint64_t x), (ni)((nl){0} + x))
 LIFT(vint, v_load, (const int32_t *p), ((const loose_ni *)p)[k])
 LIFT(vint, v_load8, (const int8_t *p), n_load8(p + k * WIDTH))
 INLINE void v_store(int32_t *p, vint a) { FOR_PARTS ((loose_ni *)p)[k] = A; }

@@ -15,6 +15,7 @@ cdef extern from "vector.h" nogil:
         pass
 
     vint v_set(int32_t)
+    vint v_set_pairs(uint64_t)  # the word in every two lanes
     vint v_load(const int32_t*)
     vint v_load8(const int8_t*)
     void v_store(int32_t*, vint)

@@ -75,7 +75,7 @@ class Sampler:
                 break
             self.state.error = math.inf  # a wanted level has not been met yet
         if not self.walk.converged:
-            raise RuntimeError(
+            raise ValueError(
                 f"The walkers made too few round trips to the level in {max_steps:,} steps, so "
                 "networks cannot be drawn uniformly. Choose a level that the fit measured well."
             )

@@ -1,14 +1,12 @@
 """StackedRBM."""
 
 import math
-import warnings
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from dostk._core import checks
@@ -24,6 +22,7 @@ from dostk._core.simd import Array, row_batches
 from dostk._core.streams import RandomState, drawing_generator, make_generator
 from dostk.rbm._bound import Bound
 from dostk.rbm._chains import log_partition, run_gibbs, starting_states
+from dostk.rbm._health import warn_of_collapse, warn_of_divergence
 from dostk.rbm._layer import Layer
 from dostk.rbm._training import Inputs, RbmState, Settings, StackState, Training
 
@@ -34,9 +33,6 @@ MAX_BATCH_VALUES = 10**8
 MAX_GIBBS_STEPS = 10_000
 AUTO_EPOCHS = 200
 AUTO_UPDATES = (2000, 20_000)
-# A layer has collapsed if no hidden unit tells this many nats about its input.
-LEAST_INFORMATION = 0.02
-LARGEST_WEIGHT = 50
 
 
 @archived("StackedRBM")
@@ -164,7 +160,7 @@ class StackedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryDensit
         check_checkpointing(self.checkpoint_dir, self.random_state)
         self._train(X, checks.check_flag("warm_start", self.warm_start), online=False)
         for depth, rbm in enumerate(self._states()):
-            self._warn_of_collapse(depth, rbm)
+            warn_of_collapse(depth, rbm)
         return self
 
     @all_or_nothing
@@ -268,7 +264,7 @@ class StackedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryDensit
         self._n_features_out = settings.sizes[-1]
         self._remember(rows if not (old and online) else None)
         for depth, rbm in enumerate(layers):
-            self._warn_of_divergence(depth, rbm, fresh=not old)
+            warn_of_divergence(depth, rbm, fresh=not old)
 
     def _states(self) -> list[RbmState]:
         return [
@@ -282,29 +278,6 @@ class StackedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryDensit
             )
             for depth, rest in enumerate(self._progress)
         ]
-
-    def _warn(self, depth: int, trouble: str) -> None:
-        name = "Layer {} ({}×{})".format(depth + 1, *self.coefs_[depth].shape)
-        warnings.warn(f"{name} has {trouble}", ConvergenceWarning, stacklevel=5)
-
-    def _warn_of_collapse(self, depth: int, rbm: RbmState) -> None:
-        if rbm.information < LEAST_INFORMATION:
-            self._warn(
-                depth,
-                "collapsed: its units hardly depend on their input (the best tells "
-                f"{max(rbm.information, 0):.1g} nats). Raise n_updates, or check the layer below.",
-            )
-
-    def _warn_of_divergence(self, depth: int, rbm: RbmState, fresh: bool) -> None:
-        largest, error = np.abs(rbm.weights).max(), rbm.curve[-1][1]
-        # Weights that were learned on other data may well reconstruct badly at first.
-        worse_than_nothing = fresh and largest > 1 and error > 1.5 * rbm.baseline_error + 0.05
-        if worse_than_nothing or not largest < LARGEST_WEIGHT:
-            self._warn(
-                depth,
-                f"diverged: its largest weight is {largest:.3g}, and its reconstruction error is "
-                f"{error:.3g} against {rbm.baseline_error:.3g} for the mean. Lower learning_rate.",
-            )
 
     def _layers(self) -> list[Layer]:
         check_is_fitted(self, "coefs_")

@@ -29,8 +29,9 @@ cdef struct Rbm:
 cdef struct Worker:
     int number, count
     Barrier* barrier
-    uint8_t* lists
+    List* lists  # shared by all workers
     uint64_t* transposed
+    float* sums  # (64, 64): one block of the gradient
 
 
 cdef enum Keep:
@@ -53,6 +54,32 @@ cdef inline float* values_at(
     return side.values + (tile * 2 * rbm.half + row) * TILE
 
 
+cdef inline bint is_grey(const Rbm* rbm, const Side* side, Py_ssize_t start) noexcept nogil:
+    return rbm.grey and start < rbm.half and side == &rbm.visible
+
+
+cdef bint list_together(
+    const Worker* worker, const uint64_t* words, Py_ssize_t n_tiles, Py_ssize_t stride,
+    Py_ssize_t n_samples, bint with_bases,
+) noexcept nogil:
+    """Wait for the other workers and share out the listing. Return False if they have given up."""
+    cdef Py_ssize_t sample = worker.number
+    if not wait_for_all(worker.barrier, worker.count):
+        return False
+    while sample < n_samples:
+        list_sample(worker.lists, words, n_tiles, stride, n_samples, sample, with_bases)
+        sample += worker.count
+    return wait_for_all(worker.barrier, worker.count)
+
+
+cdef bint list_inputs(
+    const Rbm* rbm, const Side* side, const Side* other, const Worker* worker, Py_ssize_t start,
+    Py_ssize_t n_rows,
+) noexcept nogil:
+    return list_together(worker, other.bits + start, other.n_tiles, 2 * rbm.half, n_rows,
+                         side.n_units >= OUTPUTS_FOR_BASES and not is_grey(rbm, other, start))
+
+
 cdef void sum_inputs(
     const Rbm* rbm, const Side* side, const Side* other, const Worker* worker, Py_ssize_t tile,
     Py_ssize_t start, Py_ssize_t n_rows,
@@ -61,12 +88,15 @@ cdef void sum_inputs(
     cdef float* out = values_at(rbm, side, tile, start)
     cdef Factors factors = Factors(NULL, TILE, 2 * rbm.half * TILE, 1)
     cdef Py_ssize_t row
-    if rbm.grey and start < rbm.half and other == &rbm.visible:
+    if is_grey(rbm, other, start):
         factors.values = values_at(rbm, other, 0, start)
     for row in range(n_rows):
-        memcpy(out + row * TILE, side.biases + tile * TILE, TILE * sizeof(float))
+        memcpy(out + row * TILE, &NO_ROW[0] if worker.lists[row].back else side.biases + tile * TILE,
+               TILE * sizeof(float))
     add_product(out, side.incoming + tile * other.n_tiles * TILE * TILE, worker.lists,
                 chunks_in(other.n_tiles), n_rows, n_rows, factors, vectors_in(side, tile), NULL)
+    for row in range(n_rows):
+        add_base(out + row * TILE, worker.lists[row].back)
 
 
 cdef inline void draw_tile(
@@ -98,17 +128,19 @@ cdef inline void draw_tile(
     store_stream(side.streams + tile * 4 * LANES, &stream)
 
 
-cdef void half_step(
+cdef bint half_step(
     const Rbm* rbm, const Side* side, const Side* other, const Worker* worker, Py_ssize_t start,
     Py_ssize_t n_rows, Keep keep,
 ) noexcept nogil:
-    """Draw this worker's tiles of one side, given the other."""
+    """Draw this worker's tiles of one side, given the other. False means giving up."""
     cdef Py_ssize_t tile
-    list_active(worker.lists, other.bits + start, other.n_tiles, 2 * rbm.half, n_rows)
+    if not list_inputs(rbm, side, other, worker, start, n_rows):
+        return False
     for tile in range(first_tile(side, worker.number, worker.count),
                       first_tile(side, worker.number + 1, worker.count)):
         sum_inputs(rbm, side, other, worker, tile, start, n_rows)
         draw_tile(rbm, side, tile, start, n_rows, keep)
+    return True
 
 
 cdef inline vfloat f_softplus(vfloat x) noexcept nogil:
@@ -136,7 +168,7 @@ cdef void annealing_step(
             tilt[k] = (beta - before) * (visible.biases[tile * TILE + k] - base[tile * TILE + k])
         for row in range(n):
             log_weights[row] += tile_dot(values_at(rbm, visible, tile, start + row), tilt)
-    list_active(worker.lists, visible.bits + start, visible.n_tiles, 2 * start, n)
+    list_inputs(rbm, hidden, visible, worker, start, n)
     for tile in range(hidden.n_tiles):
         sum_inputs(rbm, hidden, visible, worker, tile, start, n)
         for row in range(n):
@@ -148,7 +180,7 @@ cdef void annealing_step(
                                              f_softplus(f_mul(x, f_set(before)))))
             log_weights[row] += f_sum(change)
         draw_tile(rbm, hidden, tile, start, n, KEEP_NOTHING)
-    list_active(worker.lists, hidden.bits + start, hidden.n_tiles, 2 * start, n)
+    list_inputs(rbm, visible, hidden, worker, start, n)
     for tile in range(visible.n_tiles):
         sum_inputs(rbm, visible, hidden, worker, tile, start, n)
         origin = base + tile * TILE

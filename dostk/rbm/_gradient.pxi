@@ -25,12 +25,15 @@ cdef void load_batch(const Rbm* rbm, const Worker* worker, const Update* update)
     cdef Py_ssize_t tile, row, first = first_tile(side, worker.number, worker.count)
     cdef Py_ssize_t stop = first_tile(side, worker.number + 1, worker.count)
     cdef const int8_t* source
+    cdef const uint8_t* coming
     cdef uint64_t word
     cdef vint value
     cdef int k
     for row in range(update.n_rows):
         source = <const int8_t*>update.data + update.batch[row] * update.width
+        coming = update.data + update.batch[min(row + 4, update.n_rows - 1)] * update.width
         for tile in range(first, stop):
+            prefetch(coming + tile * TILE, 0, 2)
             word = 0
             for k in range(vectors_in(side, tile)):
                 value = v_and(v_load8(source + tile * TILE + k * LANES), v_set(255))
@@ -103,17 +106,25 @@ cdef void update_hidden_tile(
     tile_add(biases, 1 + square, total)
 
     cdef Factors factors = Factors(NULL, 1, TILE * TILE, TILE)
-    cdef Py_ssize_t n_units
+    cdef Py_ssize_t n_units, at
+    cdef vfloat centre, change
     cdef float* weights
+    cdef float* sums = worker.sums
     for block in range(visible.n_tiles):
         n_units = min(TILE, visible.n_units - block * TILE)
         weights = hidden.incoming + (tile * visible.n_tiles + block) * TILE * TILE
         if rbm.grey:
             factors.values = values_at(rbm, visible, block, 0)
+        memset(sums, 0, TILE * TILE * sizeof(float))
+        add_product(sums, terms, worker.lists + block * TILE, n_rows // CHUNK,
+                    visible.n_tiles * TILE, n_units, factors, n_vectors, weights)
         for unit in range(n_units):
-            tile_add(weights + unit * TILE, -visible.centres[block * TILE + unit], total)
-        add_product(weights, terms, worker.lists + block * TILE * LIST, n_rows // CHUNK,
-                    visible.n_tiles * TILE, n_units, factors, n_vectors, weights + TILE * TILE)
+            add_base(sums + unit * TILE, worker.lists[block * TILE + unit].back)
+            centre = f_set(visible.centres[block * TILE + unit])
+            for k in range(VECTORS):
+                at = unit * TILE + k * LANES
+                change = f_sub(f_load(sums + at), f_mul(centre, f_load(total + k * LANES)))
+                f_store(weights + at, f_add(f_load(weights + at), change))
         for unit in range(vectors_in(visible, block)):
             for k in range(n_vectors):
                 transpose_square(
@@ -155,32 +166,29 @@ cdef bint learn(const Rbm* rbm, const Worker* worker, const Update* update) noex
     cdef int step, last = update.n_gibbs_steps - 1
 
     load_batch(rbm, worker, update)
+    if not half_step(rbm, hidden, visible, worker, 0, update.n_rows, KEEP_PROBABILITIES):
+        return False
     if not update.persistent:
-        if not wait_for_all(worker.barrier, worker.count):
-            return False
-        half_step(rbm, hidden, visible, worker, 0, update.n_rows, KEEP_PROBABILITIES)
         for tile in range(first, stop):
             memcpy(hidden.bits + (2 * tile + 1) * half, hidden.bits + 2 * tile * half, 8 * half)
     for step in range(last + 1):
-        if (step or not update.persistent) and not wait_for_all(worker.barrier, worker.count):
+        if not half_step(rbm, visible, hidden, worker, half, update.n_chains,
+                         KEEP_STATES if step == last else KEEP_NOTHING):
             return False
-        half_step(rbm, visible, hidden, worker, half, update.n_chains,
-                  KEEP_STATES if step == last else KEEP_NOTHING)
         if step == last:
             finish_visible(rbm, worker, update)
-        if not wait_for_all(worker.barrier, worker.count):
+        if not half_step(rbm, hidden, visible, worker, half, update.n_chains,
+                         KEEP_PROBABILITIES if step == last else KEEP_NOTHING):
             return False
-        half_step(rbm, hidden, visible, worker, half, update.n_chains,
-                  KEEP_PROBABILITIES if step == last else KEEP_NOTHING)
-    if update.persistent:
-        half_step(rbm, hidden, visible, worker, 0, update.n_rows, KEEP_PROBABILITIES)
 
     # For the gradient, visible units take the place of samples, and rows that of inputs.
     for tile in range(visible.n_tiles):
         for word in range(2 * half // TILE):
             transpose_bits(worker.transposed + word * n_units + tile * TILE,
                            visible.bits + tile * 2 * half + word * TILE)
-    list_active(worker.lists, worker.transposed, 2 * half // TILE, n_units, n_units)
+    if not list_together(worker, worker.transposed, 2 * half // TILE, n_units, n_units,
+                         hidden.n_units >= OUTPUTS_FOR_BASES and not rbm.grey):
+        return False
     for tile in range(first, stop):
         update_hidden_tile(rbm, worker, update, tile)
     if not wait_for_all(worker.barrier, worker.count):

@@ -1,7 +1,7 @@
 """The vector kernels of the restricted Boltzmann machine, built once per instruction set."""
 
 cimport cython
-from libc.stdint cimport int8_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 from vector cimport *
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from dostk._core.simd import aligned_zeros
 
+include "_lists.pxi"
 include "_products.pxi"
 include "_gibbs.pxi"
 include "_gradient.pxi"

@@ -55,7 +55,8 @@ cdef class Machine:
     cdef Barrier barrier
     cdef int n_workers
     cdef tuple sides, sizes
-    cdef uint8_t[:, ::1] lists
+    cdef uint8_t[::1] lists
+    cdef float[:, ::1] sums
     cdef uint64_t[:, ::1] transposed
 
     def __init__(self, weights, visible_biases, hidden_biases, streams, n_chains, n_workers=1):
@@ -69,12 +70,13 @@ cdef class Machine:
         )
         self.n_workers = n_workers
         n_lists = (max(rbm.visible.n_tiles, rbm.hidden.n_tiles) + 1) * rbm.half
-        self.lists = np.zeros((n_workers, n_lists * LIST), np.uint8)
+        self.lists = aligned_zeros((n_lists * sizeof(List),), np.uint8)
+        self.sums = aligned_zeros((n_workers, TILE * TILE), np.float32)
         self.transposed = np.zeros((n_workers, 2 * rbm.half * rbm.visible.n_tiles), np.uint64)
 
     cdef Worker worker(self, int number, int count):
-        return Worker(number, count, &self.barrier, &self.lists[number, 0],
-                      &self.transposed[number, 0])
+        return Worker(number, count, &self.barrier, <List*>&self.lists[0],
+                      &self.transposed[number, 0], &self.sums[number, 0])
 
     def weights(self):
         return untiled(self.sides[1]["incoming"], self.sizes[1])[: self.sizes[0]].copy()

@@ -59,8 +59,11 @@ class Inputs(NamedTuple):
         return np.asarray(self.padded[rows, : self.n_units] / (255 if self.grey else 1))
 
     def means(self) -> Array:
-        sums = self.padded.sum(axis=0, dtype=np.int64)[: self.n_units]
-        return np.asarray(sums / len(self.padded) / (255 if self.grey else 1))
+        # Sums of 256 bytes fit 16 bits, in which NumPy adds several times faster.
+        sums = np.zeros(self.padded.shape[1], np.int64)
+        for start in range(0, len(self.padded), 256):
+            sums += self.padded[start : start + 256].sum(axis=0, dtype=np.uint16)
+        return np.asarray(sums[: self.n_units] / len(self.padded) / (255 if self.grey else 1))
 
 
 @archived("RbmState")

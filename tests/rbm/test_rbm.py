@@ -12,6 +12,7 @@ from truth import assert_frequencies, conditional, numbers_of, rbm_joint, states
 
 from dostk import StackedRBM
 from dostk._core._cpu import supported
+from dostk._core.binary import BinaryRows
 from dostk.datasets import fetch_fashion_mnist
 from dostk.rbm import _bound, _chains
 from dostk.rbm._layer import Layer
@@ -47,6 +48,9 @@ def test_gibbs_chains_reach_the_exact_distribution(instruction_set):
 def test_one_update_matches_numpy(instruction_set, grey, persistent, shape, n_rows, n_chains):
     rng = np.random.default_rng(1)
     layer, values = random_layer(*shape, rng, 0.1), rng.random((n_rows, shape[0])) ** 3
+    # Rows and columns that resemble each other are summed from their differences.
+    values = np.where(rng.random(values.shape) < 0.8, values[np.arange(n_rows) % 5], values)
+    values[:, 1::4] = values[:, ::4][:, : len(values[0, 1::4])]
     inputs = Inputs.collect([(slice(None), values if grey else values > 0.2)], values.shape, grey)
     machine = _chains.kernels.Machine(*layer, _chains.make_rbm_streams(rng, shape), n_chains)
     m, c = machine.centres(0), machine.centres(1)
@@ -73,6 +77,29 @@ def test_one_update_matches_numpy(instruction_set, grey, persistent, shape, n_ro
     for each in (machine, twin):
         each.run(2)
     np.testing.assert_array_equal(machine.states(0), twin.states(0))
+
+
+@pytest.mark.parametrize("shape", [(101, 130), (300, 193), (64, 128)])
+@pytest.mark.parametrize("noise", [0, 0.02, 0.5])
+def test_a_step_from_similar_states_matches_numpy(instruction_set, shape, noise):
+    rng = np.random.default_rng(0)
+    # Every input is an odd multiple of 100, so no draw is in doubt.
+    weights = 200 * rng.integers(-9, 10, shape)
+    layer = Layer.of(weights, *(rng.choice([-100, 100], n) for n in shape))
+    kinds = rng.random((4, shape[0])) < np.array([[0], [0.3], [0.7], [1]])
+    visible = kinds[rng.integers(4, size=150)] ^ (rng.random((150, shape[0])) < noise)
+    hidden = layer.inputs(visible) > 0
+    drawn = _chains.run_gibbs(layer, visible, 1, rng, None)
+    np.testing.assert_array_equal(drawn, layer.reversed().inputs(hidden) > 0)
+
+
+@pytest.mark.parametrize("threshold", [-1e300, -0.5, 0, 0.5, 1, 127, 254.5, 255, 1e300])
+@pytest.mark.parametrize("dtype", [bool, np.uint8])
+@pytest.mark.filterwarnings("ignore:X runs from")
+def test_bytes_are_thresholded_like_other_numbers(threshold, dtype):
+    X = np.arange(256).reshape(-1, 4).astype(dtype)
+    bits = BinaryRows(X, threshold, fitting=True).bits()
+    np.testing.assert_array_equal(bits, X.astype(float) > threshold)
 
 
 def test_the_mean_update_is_the_likelihoods_gradient():

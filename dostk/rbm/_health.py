@@ -1,0 +1,40 @@
+"""Warnings about a layer whose training has gone wrong."""
+
+import warnings
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from dostk.rbm._training import RbmState
+
+# A layer has collapsed if no hidden unit tells this many nats about its input.
+LEAST_INFORMATION = 0.02
+LARGEST_WEIGHT = 50
+
+
+def warn_of_collapse(depth: int, rbm: RbmState) -> None:
+    if rbm.information < LEAST_INFORMATION:
+        _warn(
+            depth,
+            rbm,
+            "collapsed: its units hardly depend on their input (the best tells "
+            f"{max(rbm.information, 0):.1g} nats). Raise n_updates, or check the layer below.",
+        )
+
+
+def warn_of_divergence(depth: int, rbm: RbmState, fresh: bool) -> None:
+    largest, error = np.abs(rbm.weights).max(), rbm.curve[-1][1]
+    # Weights that were learned on other data may well reconstruct badly at first.
+    worse_than_nothing = fresh and largest > 1 and error > 1.5 * rbm.baseline_error + 0.05
+    if worse_than_nothing or not largest < LARGEST_WEIGHT:
+        _warn(
+            depth,
+            rbm,
+            f"diverged: its largest weight is {largest:.3g}, and its reconstruction error is "
+            f"{error:.3g} against {rbm.baseline_error:.3g} for the mean. Lower learning_rate.",
+        )
+
+
+def _warn(depth: int, rbm: RbmState, trouble: str) -> None:
+    name = "Layer {} ({}×{})".format(depth + 1, *rbm.weights.shape)
+    warnings.warn(f"{name} has {trouble}", ConvergenceWarning, stacklevel=5)
