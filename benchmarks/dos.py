@@ -178,7 +178,10 @@ class Growth:
 
     @unit("ns")
     def track_time_per_step(self, rows, features):
-        return 1e9 / proposals_per_second(*self.data, 2 * 10**10 // rows)
+        """The difference of two budgets, which leaves out the set-up."""
+        steps = 4 * 10**10 // rows
+        short, long = (n / proposals_per_second(*self.data, n) for n in (steps // 10, steps))
+        return 1e9 * (long - short) / (steps - steps // 10)
 
     def peakmem_fit(self, rows, features):
         with warnings.catch_warnings(action="ignore"):

@@ -6,6 +6,7 @@
 
 cdef enum:
     N_COMPASSES = 3
+    LONGEST_BURST = 128  # also in _problem.py
     N_KEPT = 4  # networks that each walker keeps from its lowest level
 
 # The columns of Compasses.table.
@@ -99,21 +100,46 @@ cdef vint second_axis(const Net* net, const Walk* walk) noexcept nogil:
     return distance
 
 
+cdef struct Chance:
+    vfloat least_gain  # the log of a uniform number
+    vfloat least_change
+
+
+cdef inline void draw_chances(Chance* chances, int count, Stream* shared_stream) noexcept nogil:
+    """Draw ahead, so that no step waits for its logarithm.
+
+    A sweep that accepts every flip only cycles, so a quarter of the nearly free flips are declined.
+    The rule is the same in both directions, which keeps detailed balance.
+    """
+    cdef Stream stream = shared_stream[0]
+    cdef vint bits
+    cdef int index
+    for index in range(count):
+        bits = random_bits(&stream)
+        chances[index].least_gain = f_log(to_uniform(bits))
+        chances[index].least_change = f_select(
+            v_less(v_set(0), v_and(bits, v_set(3))), f_set(-1), f_set(0.5)
+        )
+    shared_stream[0] = stream
+
+
 cdef vint burst(
-    Net* net, const Walk* walk, Stream* shared_stream, const int32_t* plan, vint* shared_value
+    Net* net, const Walk* walk, Stream* stream, const int32_t* plan, vint* shared_value
 ) noexcept nogil:
     """Try each weight of ``plan`` (layer, unit, first input, count); return the flips made."""
-    cdef Stream stream = shared_stream[0]
+    cdef Chance[LONGEST_BURST] chances
+    cdef const Chance* chance = chances
     cdef Compass compass = compass_of_lanes(walk, v_load(walk.compass))
     cdef Ramp errors = error_ramp()
     cdef Flip pending = no_flip(), trial
     cdef vfloat current = f_gather(walk.log_weights, v_load(walk.cell)), proposed, gain
     cdef vint value = shared_value[0], new_value = value, zero = v_set(0), n_moves = zero
-    cdef vint weight, bits, cost, base, test_base
+    cdef vint weight, cost, base, test_base
     cdef vmask accepted
     cdef Py_ssize_t source, first = weight_index(net, plan[0], plan[1])
     cdef bint has_tests = net.test_stop > net.test_start
 
+    draw_chances(chances, plan[3], stream)
     focus(net, plan[0], plan[1])
     base = prepare(net, 0, net.n_train, &compass.ramp)
     test_base = prepare(net, net.test_start, net.test_stop, &errors)
@@ -129,20 +155,14 @@ cdef vint burst(
             new_value = v_add(value, v_mul(weight, v_set(walk.reference[first + source])))
         proposed = f_gather(walk.log_weights, cell_of(&compass, cost, new_value, walk.n_values))
         gain = f_sub(proposed, current)
-        bits = random_bits(&stream)
-        # A sweep that accepts every flip only cycles, so a quarter of the nearly free flips are
-        # declined. The rule is the same in both directions, which keeps detailed balance.
-        accepted = m_and(
-            f_less(f_log(to_uniform(bits)), gain),
-            m_or(f_less(f_set(0.5), f_abs(gain)), v_less(zero, v_and(bits, v_set(3)))),
-        )
+        accepted = m_and(f_less(chance.least_gain, gain), f_less(chance.least_change, f_abs(gain)))
+        chance += 1
         current = f_select(accepted, proposed, current)
         value = v_select(accepted, new_value, value)
         pending.source, pending.change = source, v_select(accepted, trial.change, zero)
         v_store8(net.weights + (first + source) * LANES, v_select(accepted, trial.change, weight))
         n_moves = v_add(n_moves, v_and(pending.change, v_set(1)))
     settle(net, &pending)
-    shared_stream[0] = stream
     shared_value[0] = value
     return n_moves
 

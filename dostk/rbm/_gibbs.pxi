@@ -86,12 +86,13 @@ cdef void sum_inputs(
 ) noexcept nogil:
     """Fill one tile with biases plus weighted inputs. The other side has been listed."""
     cdef float* out = values_at(rbm, side, tile, start)
+    cdef float* biases = side.biases + tile * TILE
     cdef Factors factors = Factors(NULL, TILE, 2 * rbm.half * TILE, 1)
     cdef Py_ssize_t row
     if is_grey(rbm, other, start):
         factors.values = values_at(rbm, other, 0, start)
     for row in range(n_rows):
-        memcpy(out + row * TILE, &NO_ROW[0] if worker.lists[row].back else side.biases + tile * TILE,
+        memcpy(out + row * TILE, &NO_ROW[0] if worker.lists[row].back else biases,
                TILE * sizeof(float))
     add_product(out, side.incoming + tile * other.n_tiles * TILE * TILE, worker.lists,
                 chunks_in(other.n_tiles), n_rows, n_rows, factors, vectors_in(side, tile), NULL)
