@@ -30,6 +30,7 @@ SAMPLER_FLAGS = (
     "tol",
     "schedule",
     "energy_range",
+    "value_range",
     "n_walkers",
     "n_windows",
     "max_steps",
@@ -68,6 +69,7 @@ def add_command(commands: Any) -> None:
     add("--n-pairs", type=int, default=100, metavar="N", help="pairs for --overlaps (default: 100)")
     add("--joint", choices=["test_errors", "distance"], type=lambda name: name.replace("-", "_"),
         help="the entropy over training errors and this")  # fmt: skip
+    add("--value-range", nargs=2, type=int, metavar=("LOW", "HIGH"), help="on the axis of --joint")
     add("--reference", type=Path, metavar="RESULT", help="for distance: from this result's coefs_")
     _common.add_run_flags(parser)
     parser.set_defaults(run=run)
@@ -115,6 +117,8 @@ def _make_model(arguments: argparse.Namespace) -> Any:
     }
     if (arguments.joint == "distance") != (arguments.reference is not None):
         raise ValueError("--joint distance and --reference go together.")
+    if arguments.value_range and not arguments.joint:
+        raise ValueError("--value-range needs --joint.")
     if arguments.exact:
         if given or arguments.joint:
             flag = next(iter(given), "joint").replace("_", "-")

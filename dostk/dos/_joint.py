@@ -13,7 +13,7 @@ from dostk._core.simd import Array
 from dostk._core.streams import RandomState
 from dostk.dos._problem import make_dataset
 from dostk.dos._result import DensityOfStates, JointDensityOfStates
-from dostk.dos._wang_landau import WangLandauDoS
+from dostk.dos._wang_landau import WangLandauDoS, mark_range
 
 MAX_WANTED_CELLS = 20_000
 MAX_CELLS = 500_000
@@ -24,8 +24,8 @@ class JointWangLandauDoS(WangLandauDoS):
     """Count networks by training errors and by test errors, or by distance from a reference.
 
     The walk is flat in both quantities, so rare cells are measured too, such as networks that fit
-    the training rows and fail on most others. The rarest cells hold a handful of networks and
-    set the time; ``energy_range`` leaves out those that are not needed.
+    the training rows and fail on most others. The rarest cells set the time, and on real images
+    they are often out of reach; ``energy_range`` and ``value_range`` leave them out.
 
     Parameters
     ----------
@@ -43,6 +43,9 @@ class JointWangLandauDoS(WangLandauDoS):
         The classic protocol has no joint form.
     energy_range : (int, int) or None, default=None
         The training errors wanted.
+    value_range : (int, int) or None, default=None
+        The test errors or distances wanted. Other cells are NaN, but ``dos_.marginal`` still
+        sums over all values.
     n_walkers, n_windows, max_steps, max_time, checkpoint_dir, n_jobs, random_state, verbose
         As in :class:`WangLandauDoS`.
 
@@ -72,6 +75,7 @@ class JointWangLandauDoS(WangLandauDoS):
         tol: float = 0.05,
         schedule: str = "adaptive",
         energy_range: tuple[int, int] | None = None,
+        value_range: tuple[int, int] | None = None,
         n_walkers: int | str = "auto",
         n_windows: int | str = "auto",
         max_steps: int | str = "auto",
@@ -97,6 +101,7 @@ class JointWangLandauDoS(WangLandauDoS):
         )
         self.observable = observable
         self.reference = reference
+        self.value_range = value_range
 
     @all_or_nothing
     def fit(self, X: ArrayLike, y: ArrayLike, test_mask: ArrayLike | None = None) -> Self:
@@ -135,11 +140,13 @@ class JointWangLandauDoS(WangLandauDoS):
                 raise ValueError("observable='test_errors' needs a test_mask that marks some rows.")
             n_values = len(rows) - n_train + 1
 
-        wanted = self._wanted_levels(n_train)
+        levels = mark_range("energy_range", self.energy_range, n_train)
+        values = mark_range("value_range", self.value_range, n_values - 1)
         fewer = "fewer test rows" if reference is None else "a smaller network"
-        check_limit("cells", len(wanted) * n_values, MAX_CELLS, f"Use fewer rows or {fewer}.")
-        advice = f"Each needs its own round trips: narrow energy_range, or use {fewer}."
-        check_limit("cells to fill", int(wanted.sum()) * n_values, MAX_WANTED_CELLS, advice)
+        check_limit("cells", len(levels) * n_values, MAX_CELLS, f"Use fewer rows or {fewer}.")
+        wanted = np.outer(levels, values)
+        advice = f"Each needs its own round trips: {self._shortcut()}, or use {fewer}."
+        check_limit("cells to fill", int(wanted.sum()), MAX_WANTED_CELLS, advice)
 
         data = make_dataset(network, rows[order], labels[order], n_train, reference)
         outcome = self._run(data, wanted, classes)
@@ -149,11 +156,14 @@ class JointWangLandauDoS(WangLandauDoS):
             network.n_weights,
             self.observable,
             DensityOfStates(
-                *self._entropies(summed, outcome.se_by_energy, wanted), network.n_weights
+                *self._entropies(summed, outcome.se_by_energy, levels), network.n_weights
             ),
         )
         self._warn(outcome, wanted)
         return self
+
+    def _shortcut(self) -> str:
+        return "narrow energy_range or value_range"
 
     def _curve(self) -> DensityOfStates:
         curve: DensityOfStates = self.dos_.marginal

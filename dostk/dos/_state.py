@@ -21,7 +21,7 @@ class AdaptiveState:
     """The walkers, the weights that they follow, and the schedule's place."""
 
     compasses: Compasses
-    wanted: Array  # by number of errors
+    wanted: Array  # (n_energies, n_values): a rectangle
     blocks: list[Block]
     survey: Survey
     log_weights: Array
@@ -50,7 +50,7 @@ class AdaptiveState:
         first_round = max(32, 2 * len(problem.bursts))
         return cls(
             compasses=compasses,
-            wanted=wanted,
+            wanted=wanted.reshape(-1, problem.n_values),
             blocks=[Block.start(problem, compasses, n_windows, rng) for _ in range(n_blocks)],
             survey=Survey.blank(compasses.n_cells),
             log_weights=np.zeros(compasses.n_cells, np.float32),
@@ -75,15 +75,13 @@ class AdaptiveState:
 
     def ranks(self) -> Array:
         """Order the energies: the wanted ones from the lowest up, then the rest by nearness."""
-        energies = np.arange(len(self.wanted))
-        low, high = energies[self.wanted][[0, -1]]
-        distance = np.maximum(low - energies, energies - high)
-        return np.where(self.wanted, energies, len(energies) + 2 * distance + (energies > high))
+        return _rank(self.wanted.max(axis=1))
 
     def judged(self, found: Array) -> Array:
         """Mark the cells that must converge: the wanted ones found, or else the nearest found."""
-        ranks = np.repeat(self.ranks(), self.compasses.n_values)
-        worst = max(ranks[found].min(initial=ranks.max()), len(self.wanted))
+        n_energies, values = len(self.wanted), self.wanted.max(axis=0)
+        ranks = (self.ranks()[:, None] + 3 * n_energies * _rank(values) * ~values).ravel()
+        worst = max(ranks[found].min(initial=ranks.max()), n_energies)
         return np.asarray(found & (ranks <= worst))
 
     def estimate(self) -> Estimate:
@@ -123,3 +121,10 @@ class AdaptiveState:
             ranks=ranks.astype(np.int32).ravel(),
             keep_weights=np.exp(weights.min(axis=1, keepdims=True) - weights).ravel(),
         )
+
+
+def _rank(wanted: Array) -> Array:
+    places = np.arange(len(wanted))
+    low, high = places[wanted][[0, -1]]
+    distance = np.maximum(low - places, places - high)
+    return np.where(wanted, places, len(places) + 2 * distance + (places > high))

@@ -175,7 +175,7 @@ class WangLandauDoS(BaseDoS):
             The fitted estimator.
         """
         network, rows, labels, classes = self._read(X, y)
-        wanted = self._wanted_levels(len(rows))
+        wanted = mark_range("energy_range", self.energy_range, len(rows))
         data = make_dataset(network, rows, labels, len(rows))
         outcome = self._run(data, wanted, classes)
         self.dos_: Any = DensityOfStates(
@@ -183,18 +183,6 @@ class WangLandauDoS(BaseDoS):
         )
         self._warn(outcome, wanted)
         return self
-
-    def _wanted_levels(self, n_rows: int) -> Array:
-        levels = np.arange(n_rows + 1)
-        if self.energy_range is None:
-            return levels >= 0
-        if np.shape(self.energy_range) != (2,):
-            raise ValueError(
-                f"energy_range must be None or (low, high), got {self.energy_range!r}."
-            )
-        low = check_int("The low end of energy_range", self.energy_range[0], 0, n_rows)
-        high = check_int("The high end of energy_range", self.energy_range[1], low)
-        return (low <= levels) & (levels <= min(high, n_rows))
 
     def _classic_schedule(self) -> ClassicSchedule | None:
         if isinstance(self.schedule, ClassicSchedule):
@@ -297,18 +285,24 @@ class WangLandauDoS(BaseDoS):
         entropy[~wanted] = np.nan
         return entropy, np.where(np.isfinite(entropy), se, np.nan)
 
+    def _shortcut(self) -> str:
+        return "narrow energy_range"
+
     def _warn(self, outcome: Outcome, wanted: Array) -> None:
         limit = "max_steps" if outcome.finished else "max_time"
         if not self.converged_:
             message = (
                 f"{type(self).__name__} reached {limit} after {self.n_steps_:,} steps, before it "
-                f"converged. {outcome.doubt} Raise {limit} or tol, or narrow energy_range."
+                f"converged. {outcome.doubt} Raise {limit} or tol, or {self._shortcut()}."
             )
         elif not np.isfinite(outcome.log_share[wanted]).any():
             found = np.flatnonzero(np.isfinite(outcome.log_share).any(axis=1))
             self.converged_ = False
+            ranges = [
+                f"{k}={v}" for k, v in self.get_params().items() if "range" in k and v is not None
+            ]
             message = (
-                f"No network was found in energy_range={self.energy_range}. The walk found levels "
+                f"No network was found in {' and '.join(ranges)}. The walk found levels "
                 f"from {found[0]} to {found[-1]}."
             )
         else:
@@ -333,6 +327,18 @@ class WangLandauDoS(BaseDoS):
     def _draw_from_all_levels(self, n: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
         with self._sampler(np.isfinite(self._curve().entropy), rng) as sampler:
             return sampler.from_all_levels(n)
+
+
+def mark_range(name: str, ends: Any, largest: int) -> Array:
+    """Mark the numbers from 0 to ``largest`` that lie within a user's range."""
+    numbers = np.arange(largest + 1)
+    if ends is None:
+        return numbers >= 0
+    if np.shape(ends) != (2,):
+        raise ValueError(f"{name} must be None or (low, high), got {ends!r}.")
+    low = check_int(f"The low end of {name}", ends[0], 0, largest)
+    high = check_int(f"The high end of {name}", ends[1], low)
+    return (low <= numbers) & (numbers <= min(high, largest))
 
 
 def _check_memory(problem: Problem, n_walkers: int) -> None:

@@ -24,13 +24,14 @@ BULK_EFFORT = 2.0
 LEAST_TIME_ON_ERRORS = 0.1
 
 
-def design_weights(survey: Survey, compasses: Compasses, wanted: Array, n_weights: int) -> Array:
+def design_weights(survey: Survey, compasses: Compasses, cells: Array, n_weights: int) -> Array:
     """Return log weights that spend the walkers' time where it lowers the error most.
 
-    ``wanted`` marks numbers of errors. They and the bridge from them to the bulk are flattened.
+    The wanted ``cells`` of the first compass, and the bridge from them to the bulk, are flattened.
     The weights are scaled so that density × weight is each cell's expected share of the time.
     """
     shares = level_shares(survey, compasses)
+    wanted, values = cells.max(axis=1), cells.max(axis=0)
     low, high = np.flatnonzero(wanted | wanted[::-1] if compasses.symmetric else wanted)[[0, -1]]
     low, high = min(low, quantile(shares, 0.05)), max(high, quantile(shares, 0.95))
     one_network = -n_weights * math.log(2)
@@ -40,6 +41,7 @@ def design_weights(survey: Survey, compasses: Compasses, wanted: Array, n_weight
     density = compasses.split(survey.log_density)
 
     levels = _level_weights(density[0], effort[0], slice(low, high + 1), one_network)
+    levels = _confined(levels, density[0], values)
     # Some unweighted time, which falls on the peak, keeps the probabilities and moments precise.
     levels = np.logaddexp(levels, math.log(BULK_EFFORT * (high - low + 1)))
     beyond = shares[: low + 1] if low > 0 else np.array([-np.inf])
@@ -47,7 +49,7 @@ def design_weights(survey: Survey, compasses: Compasses, wanted: Array, n_weight
     if not compasses.symmetric:
         beyond = shares[high:] if high < len(shares) - 1 else np.array([-np.inf])
         up = _ramp_weights(density[2], effort[2], log_sum(beyond), one_network)
-    ramps = np.concatenate([down, up])
+    ramps = np.concatenate([_confined(down, density[1], values), _confined(up, density[2], values)])
 
     on_levels = log_sum((density[0] + levels).ravel())
     on_ramps = log_sum(survey.log_density[levels.size :] + ramps.ravel())
@@ -81,6 +83,14 @@ def _ramp_weights(density: Array, effort: Array, deepest: Array, one_network: fl
     return np.asarray(
         effort[near] - np.maximum(depth, np.maximum(deepest + below[-1], one_network))
     )
+
+
+def _confined(weights: Array, density: Array, wanted: Array) -> Array:
+    """Stop favouring rare values beyond those wanted and the way to each row's usual one."""
+    low, high = np.flatnonzero(wanted)[[0, -1]]
+    usual = np.where(density.max(axis=1) > -np.inf, density.argmax(axis=1), low)[:, None]
+    edge = np.clip(np.arange(len(wanted)), np.minimum(low, usual), np.maximum(high, usual))
+    return np.asarray(np.minimum(weights, np.take_along_axis(weights, edge, axis=1)))
 
 
 def mismatch(survey: Survey, used: Array, better: Array) -> float:

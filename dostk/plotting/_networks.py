@@ -122,7 +122,7 @@ class OverlapDisplay:
 
 
 class JointDensityOfStatesDisplay:
-    """A joint entropy as a map. Cells where nothing was found stay blank.
+    """A joint entropy as a map. Empty cells stay blank, and those with no error bar get a cross.
 
     Parameters
     ----------
@@ -155,10 +155,20 @@ class JointDensityOfStatesDisplay:
         self.image_ = ax.imshow(cells, origin="lower", aspect="auto", interpolation="nearest")
         title = "entropy, nats" if kind == "entropy" else "standard error, nats"
         ax.figure.colorbar(self.image_, ax=ax, label=title)
-        levels = dos.energies[np.isfinite(dos.entropy).any(axis=1)]
-        ax.plot(levels, dos.entropy[levels].argmax(axis=1), color="tab:red", linewidth=1)
-        wanted = dos.energies[~np.isnan(dos.entropy[:, 0])]
+        # A largest cell at the edge of value_range may have larger ones beyond it.
+        edged = np.pad(dos.entropy, ((0, 0), (1, 1)), constant_values=-np.inf)
+        usual = np.nan_to_num(dos.entropy, nan=-np.inf, neginf=-np.inf).argmax(axis=1)
+        around = np.take_along_axis(edged, usual[:, None] + np.arange(3), axis=1)
+        usual = np.where(np.isfinite(around.max(axis=1)), usual, np.nan)
+        ax.plot(dos.energies, usual, color="tab:red", linewidth=1, label="most common")
+        doubtful = np.nonzero(np.isinf(dos.entropy_se))
+        if len(doubtful[0]):
+            ax.scatter(*doubtful, marker="x", color="tab:red", s=16, label="no error bar")
+        ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False, borderpad=0)
+        levels, values = np.nonzero(~np.isnan(dos.entropy))
+        ax.set_xlim(levels.min() - 0.5, levels.max() + 0.5)
+        ax.set_ylim(values.min() - 0.5, values.max() + 0.5)
         second = "test errors" if dos.observable == "test_errors" else "distance from the reference"
-        ax.set(xlabel="training errors E", ylabel=second, xlim=(wanted[0] - 0.5, wanted[-1] + 0.5))
+        ax.set(xlabel="training errors E", ylabel=second)
         whole_ticks(ax.xaxis, ax.yaxis)
         return self

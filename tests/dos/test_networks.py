@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from sklearn.exceptions import ConvergenceWarning
 from truth import (
     all_errors,
     all_networks,
@@ -118,9 +119,37 @@ def test_joint_entropy_cell_by_cell(observable, n_features, hidden, kind):
     assert np.abs(np.concatenate(sums)).max() < 5
 
 
+@pytest.mark.parametrize("value_range", [(0, 2), (3, 5), (7, 99)])
+@pytest.mark.parametrize(("n_features", "hidden"), [(15, ()), (4, (3,))])
+def test_a_range_of_values_keeps_cells_and_sums_absolute(value_range, n_features, hidden):
+    cells, sums, mask = [], [], np.arange(24) >= 14
+    for seed in range(12):
+        X, y = make_teacher(24, n_features, hidden_layer_sizes=hidden, random_state=seed)
+        options = {"value_range": value_range, "energy_range": (0, 8), "random_state": seed}
+        dos = JointWangLandauDoS(hidden, tol=0.1, **options).fit(X, y, mask).dos_
+        counts = np.zeros(dos.entropy.shape)
+        np.add.at(counts, tuple(all_errors(X[m], y[m], hidden, 2) for m in (~mask, mask)), 1)
+        wanted = np.outer(dos.energies <= 8, np.clip(dos.values, *value_range) == dos.values)
+        np.testing.assert_array_equal(np.isnan(dos.entropy), ~wanted)
+        assert np.nanmax(dos.entropy_se) <= 0.1
+        cells.append(z_scores(dos, counts))
+        sums.append(z_scores(dos.marginal, counts.sum(axis=1)))
+    assert_calibrated(cells)
+    assert_calibrated(sums)
+
+
+def test_an_empty_range_of_values_says_so():
+    X, y = np.tile(make_teacher(4, 9, random_state=0)[0], (2, 1)), [0, 1] * 4
+    model = JointWangLandauDoS(energy_range=(0, 0), value_range=(3, 4), random_state=0)
+    with pytest.warns(ConvergenceWarning, match=r"No network .* value_range=\(3, 4\)"):
+        model.fit(X, y, np.arange(8) >= 4)
+    assert not model.converged_
+
+
 @pytest.mark.parametrize(
     ("options", "mask", "cause"),
     [
+        ({"value_range": (6, 9)}, np.arange(400) < 5, "low end of value_range"),
         ({}, None, "needs a test_mask"),
         ({}, np.ones(400, bool), "every row"),
         ({}, [3, 4], "one True or False"),

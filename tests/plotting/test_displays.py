@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from sklearn.datasets import load_digits
+from sklearn.exceptions import ConvergenceWarning
 
 import dostk
 from dostk import plotting
@@ -36,6 +37,16 @@ def test_displays_of_networks(model):
     joint = dostk.JointWangLandauDoS(tol=0.2, random_state=0).fit(X, Y, np.arange(20) >= 12)
     cells = plotting.JointDensityOfStatesDisplay.from_estimator(joint).image_.get_array()
     np.testing.assert_array_equal(cells.filled(-np.inf), joint.dos_.entropy.T)
+
+
+def test_the_map_marks_cells_without_an_error_bar():
+    joint = dostk.JointWangLandauDoS(max_steps=30_000, random_state=0)
+    with pytest.warns(ConvergenceWarning, match="value_range"):
+        joint.fit(X, Y, np.arange(20) >= 12)
+    crosses = plotting.JointDensityOfStatesDisplay.from_estimator(joint).ax_.collections[0]
+    np.testing.assert_array_equal(
+        crosses.get_offsets(), np.argwhere(joint.dos_.entropy_se == np.inf)
+    )
 
 
 def test_displays_of_a_stack():
