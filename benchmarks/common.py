@@ -2,8 +2,10 @@
 
 import importlib
 import time
+import warnings
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from dostk import GlobalScaler, ImageResizer
 from dostk.datasets import fetch_fashion_mnist, fetch_mnist, select_classes
@@ -25,6 +27,13 @@ def seconds(function, *arguments, repeat=1):
         function(*arguments)
         times.append(time.perf_counter() - start)
     return min(times)
+
+
+def two_threads_over_one(model, *data):
+    """Return the median over alternating runs, so that a change of load hits both alike."""
+    with warnings.catch_warnings(action="ignore"), threadpool_limits(1):
+        pairs = [[seconds(model.set_params(n_jobs=n).fit, *data) for n in (1, 2)] for _ in range(7)]
+    return np.median([one / two for one, two in pairs])
 
 
 def optional(name):

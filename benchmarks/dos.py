@@ -12,7 +12,7 @@ from dostk import ClassicSchedule, ExactDoS, GlobalScaler, JointWangLandauDoS, W
 from dostk._core._cpu import supported
 from dostk.datasets import make_random_labels, make_teacher, select_classes
 
-from .common import fashion, optional, seconds, small_digits, teacher, unit
+from .common import fashion, optional, seconds, small_digits, teacher, two_threads_over_one, unit
 
 SEEDS = range(5)
 
@@ -22,8 +22,8 @@ def converge(model, *data):
         raise RuntimeError("the run did not converge")
 
 
-def proposals_per_second(X, y, max_steps=2 * 10**8, **options):
-    model = WangLandauDoS(tol=1e-9, max_steps=max_steps, random_state=0, **options)
+def proposals_per_second(X, y, max_steps=2 * 10**8):
+    model = WangLandauDoS(tol=1e-9, max_steps=max_steps, random_state=0)
     with warnings.catch_warnings(action="ignore"):
         elapsed = seconds(model.fit, X, y, repeat=3)
     return model.n_steps_ / elapsed
@@ -56,9 +56,8 @@ class Kernel:
 
     @unit("ratio")
     def track_two_threads_over_one(self):
-        return proposals_per_second(*teacher(101, 0), n_jobs=2) / proposals_per_second(
-            *teacher(101, 0)
-        )
+        model = WangLandauDoS(tol=1e-9, max_steps=10**9, random_state=0)
+        return two_threads_over_one(model, *teacher(101, 0))
 
     @unit("networks/s")
     def track_enumeration(self):

@@ -8,15 +8,13 @@ from threadpoolctl import threadpool_limits
 
 from dostk import StackedRBM
 
-from .common import fashion, optional, seconds, unit
+from .common import fashion, optional, seconds, two_threads_over_one, unit
 
 THESIS_WIDTHS = (500, 250, 120, 60, 30, 25, 20, 15, 10, 5)
 
 
-def epoch(X, n_gibbs_steps, n_jobs=1):
-    model = StackedRBM(
-        (500,), n_gibbs_steps=n_gibbs_steps, n_updates=938, n_jobs=n_jobs, random_state=0
-    )
+def epoch(X, n_gibbs_steps):
+    model = StackedRBM((500,), n_gibbs_steps=n_gibbs_steps, n_updates=938, random_state=0)
     with threadpool_limits(1):
         return seconds(model.fit, X, repeat=3)
 
@@ -37,7 +35,7 @@ class Epoch:
 
     @unit("ratio")
     def track_two_threads_over_one(self):
-        return epoch(self.X, 10) / epoch(self.X, 10, n_jobs=2)
+        return two_threads_over_one(StackedRBM((500,), n_updates=938, random_state=0), self.X)
 
     def peakmem_ten_layers(self):
         with warnings.catch_warnings(action="ignore"):

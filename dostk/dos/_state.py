@@ -79,6 +79,8 @@ class AdaptiveState:
 
     def judged(self, found: Array) -> Array:
         """Mark the cells that must converge: the wanted ones found, or else the nearest found."""
+        if self.wanted.all():
+            return found
         n_energies, values = len(self.wanted), self.wanted.max(axis=0)
         ranks = (self.ranks()[:, None] + 3 * n_energies * _rank(values) * ~values).ravel()
         worst = max(ranks[found].min(initial=ranks.max()), n_energies)

@@ -87,6 +87,8 @@ def _ramp_weights(density: Array, effort: Array, deepest: Array, one_network: fl
 
 def _confined(weights: Array, density: Array, wanted: Array) -> Array:
     """Stop favouring rare values beyond those wanted and the way to each row's usual one."""
+    if wanted.all():
+        return weights
     low, high = np.flatnonzero(wanted)[[0, -1]]
     usual = np.where(density.max(axis=1) > -np.inf, density.argmax(axis=1), low)[:, None]
     edge = np.clip(np.arange(len(wanted)), np.minimum(low, usual), np.maximum(high, usual))
