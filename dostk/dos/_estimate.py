@@ -63,7 +63,18 @@ def measure(
 
 
 def _jackknife(values: Array) -> Array:
-    se = np.sqrt(values.shape[1] - 2) * values[:, 1:].std(axis=1)
+    """Return the standard error, widened where a few lanes carry much of the estimate.
+
+    A lane's time at a hard level has a long tail. Runs that see too little of it come out low and
+    look precise, an error of the order of the lanes' skewness over the root of their number.
+    A skewness above 1 means that the tail was seen, and has widened the spread by itself.
+    """
+    n_lanes = values.shape[1] - 1
+    pulls = values[:, 1:].mean(axis=1, keepdims=True) - values[:, 1:]
+    squares = pulls * pulls
+    spread = np.sqrt(squares.mean(axis=1))
+    skewness = np.where(spread > 1e-12, (squares * pulls).mean(axis=1) / spread**3, 0)
+    se = np.sqrt(n_lanes - 1) * spread * (1 + np.clip(skewness, 0, 1) / np.sqrt(n_lanes))
     return np.where(np.isnan(se), np.inf, se)
 
 

@@ -26,7 +26,8 @@ MODELS = {
     ".fit(BITS)",
 }
 SCRIPT = """
-import sys, numpy as np, dostk
+import signal, sys, numpy as np, dostk
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits SIG_IGN
 from dostk import *
 dostk._core.running.CHECKPOINT_SECONDS = float(sys.argv[1])
 X, Y = dostk.datasets.make_teacher(31, 31, random_state=0)

@@ -8,6 +8,7 @@ from truth import KINDS, assert_calibrated, brute_counts, make_labels, make_rows
 
 from dostk import ExactDoS, GlobalScaler, WangLandauDoS
 from dostk.datasets import fetch_fashion_mnist, make_teacher, select_classes
+from dostk.dos._estimate import _jackknife, _leave_one_out
 
 
 def test_perceptrons_against_enumeration():
@@ -45,6 +46,15 @@ def test_scatter_of_runs_matches_their_errors(n, tol):
     # A deviation from 40 runs is itself uncertain by 11%.
     assert np.all(np.abs(ratios - 1) < 4.5 * 0.113)
     assert 0.7 < np.sqrt(np.mean(ratios**2)) < 1.3
+
+
+@pytest.mark.parametrize("sigma", [0.1, 1, 1.5])
+def test_widening_halves_the_fault_when_a_few_lanes_carry_the_estimate(sigma):
+    lanes = np.random.default_rng(0).lognormal(-(sigma**2) / 2, sigma, (20_000, 32, 3)).mean(axis=2)
+    log_means = np.log(_leave_one_out(lanes) / np.r_[32, np.full(32, 31)])
+    plain = np.sqrt(31) * log_means[:, 1:].std(axis=1)
+    ours, unwidened = (np.std(log_means[:, 0] / se) for se in (_jackknife(log_means), plain))
+    assert abs(ours - 1) < abs(unwidened - 1) / 2
 
 
 def test_block_diagonal_data_matches_the_convolution():
