@@ -123,7 +123,9 @@ cdef class Lanes:
         cdef int32_t[::1] memory = aligned_zeros(
             (n_planes * plane + 3 * net.widest * LANES,), np.int32
         )
-        self.arrays = problem, weights, memory
+        # Threads may each compute this cached property, and only one result stays on the problem.
+        rounded = problem.narrow if narrow else None
+        self.arrays = problem, weights, memory, rounded
         net.weights = &weights[0, 0]
         net.sums = net.margins = &memory[0]
         net.scratch = net.sums + n_planes * plane
@@ -134,9 +136,9 @@ cdef class Lanes:
             net.work = net.if_off + plane
         if narrow:
             net.narrow = True
-            net.narrow_columns = data_of(problem.narrow.columns[0].view(np.int32))
-            net.narrow_offsets = data_of(problem.narrow.offsets.view(np.int32))
-            net.narrow_doubts = data_of(problem.narrow.doubts.view(np.int32))
+            net.narrow_columns = data_of(rounded.columns[0].view(np.int32))
+            net.narrow_offsets = data_of(rounded.offsets.view(np.int32))
+            net.narrow_doubts = data_of(rounded.doubts.view(np.int32))
         with nogil:
             refresh(net)
 

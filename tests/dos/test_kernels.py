@@ -1,5 +1,7 @@
 """Each instruction set against NumPy, and against the others."""
 
+import weakref
+
 import numpy as np
 import pytest
 from truth import KINDS, brute_counts, classify, make_labels, make_rows
@@ -89,3 +91,14 @@ def test_instruction_sets_agree_to_the_bit(use_kernels):
         results.append(np.concatenate([model.dos_.entropy.ravel() for model in models]))
     for result in results:
         np.testing.assert_array_equal(result, results[-1])
+
+
+def test_lanes_keep_the_arrays_that_they_point_into():
+    """From Python 3.12, two threads may both fill a cached property, and one result is dropped."""
+    X, y = make_teacher(20, 9, random_state=0)
+    problem = problem_of(X, np.int32(y > 0), ())
+    lanes = _walkers.kernels.Lanes(problem, np.ones((9, 16), np.int8), True)
+    references = [weakref.ref(array) for array in problem.narrow]
+    del problem.narrow
+    assert all(reference() is not None for reference in references)
+    assert lanes.count_errors()[0] == np.sum((X.sum(axis=1) > 0) != (y > 0))
