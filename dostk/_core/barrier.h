@@ -21,7 +21,9 @@ static inline int wait_for_all(Barrier *barrier, int n_threads) {
     }
     for (long spins = 0; __atomic_load_n(&barrier->generation, __ATOMIC_ACQUIRE) == generation;) {
         if (__atomic_load_n(&barrier->aborted, __ATOMIC_RELAXED)) return 0;
-        if (++spins > 2000) sched_yield(); /* the others may be waiting for this core */
+        /* The others may be waiting for this core. But on a busy machine a yield costs a whole
+         * time slice, so it comes only after some 100 microseconds, longer than a usual wait. */
+        if (++spins > 300000) sched_yield();
     }
     return 1;
 }

@@ -50,14 +50,19 @@ def assert_same(first, second):
         np.testing.assert_array_equal(ours, theirs)
 
 
-def launch(line, folder, seconds_between_checkpoints=0.0):
-    command = [sys.executable, "-c", SCRIPT + line, str(seconds_between_checkpoints)]
-    process = subprocess.Popen(
-        command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
-    )
-    with process.stdout:
-        assert process.stdout.readline() == b"ready\n"
-    return process
+@pytest.fixture
+def launch(request):
+    def start(line, folder, seconds_between_checkpoints=0.0):
+        command = [sys.executable, "-c", SCRIPT + line, str(seconds_between_checkpoints)]
+        process = subprocess.Popen(
+            command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+        )
+        request.addfinalizer(process.kill)  # some runs are endless
+        with process.stdout:
+            assert process.stdout.readline() == b"ready\n"
+        return process
+
+    return start
 
 
 @pytest.mark.parametrize("options", [{}, {"n_windows": 3}, {"hidden_layer_sizes": (3,)}])
@@ -96,7 +101,7 @@ def test_concurrent_runs_share_a_folder(tmp_path):
 
 
 @pytest.mark.parametrize("kind", MODELS)
-def test_killed_runs_resume_to_the_same_result(kind, tmp_path):
+def test_killed_runs_resume_to_the_same_result(kind, tmp_path, launch):
     for number, delay in ((signal.SIGKILL, 0.03), (signal.SIGKILL, 0.15), (signal.SIGTERM, 0.1)):
         process = launch(MODELS[kind], tmp_path)
         time.sleep(delay)
@@ -115,7 +120,7 @@ def test_killed_runs_resume_to_the_same_result(kind, tmp_path):
         "StackedRBM((300,), n_updates=10**8, n_jobs=2).fit(BITS)",
     ],
 )
-def test_ctrl_c_ends_an_endless_run(line, tmp_path):
+def test_ctrl_c_ends_an_endless_run(line, tmp_path, launch):
     process = launch(line, tmp_path)
     time.sleep(0.4)
     process.send_signal(signal.SIGINT)
@@ -123,7 +128,7 @@ def test_ctrl_c_ends_an_endless_run(line, tmp_path):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_signals_write_a_checkpoint(number, tmp_path):
+def test_signals_write_a_checkpoint(number, tmp_path, launch):
     process = launch(MODELS["dos"].replace("0.015", "1e-9"), tmp_path, 1000)
     while not list(tmp_path.glob("*.npz")):
         time.sleep(0.02)
