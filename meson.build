@@ -13,8 +13,8 @@ cython = find_program(meson.get_compiler('cython').cmd_array()[0])
 # Without fused multiply-adds, every instruction set rounds alike and gives the same result.
 add_project_arguments('-ffp-contract=off', '-fno-math-errno', language: 'c')
 add_project_arguments(
-  '-I', meson.project_source_root() / 'dostk' / '_core',
-  '--shared=dostk._core._cyutility',
+  '-I', meson.project_source_root() / 'dostk' / '_simd',
+  '--shared=dostk._simd._cyutility',
   '-X', 'language_level=3,boundscheck=False,wraparound=False,cdivision=True,initializedcheck=False',
   language: 'cython',
 )

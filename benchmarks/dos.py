@@ -9,7 +9,7 @@ import warnings
 import numpy as np
 
 from dostk import ClassicSchedule, ExactDoS, GlobalScaler, JointWangLandauDoS, WangLandauDoS
-from dostk._core._cpu import supported
+from dostk._simd._cpu import supported
 from dostk.datasets import make_random_labels, make_teacher, select_classes
 
 from .common import fashion, optional, seconds, small_digits, teacher, two_threads_over_one, unit

@@ -2,22 +2,23 @@
 
 from importlib.util import find_spec as _find_spec
 
-if _find_spec("dostk._core._cpu") is None:
+if _find_spec("dostk._simd._cpu") is None:
     raise ImportError(
         f"This is dostk's source folder, {__path__[0]}, whose kernels are not built. Install it "
         "with 'pip install .' and start Python from another folder. In the checkout, run the tests "
         "as 'pytest', not as 'python -m pytest'."
     )
 
-from dostk import datasets, representation
-from dostk._core.archive import load, save
-from dostk._core.config import __version__, show_config
+from dostk import datasets, representation, systems
+from dostk._io.archive import load, save
+from dostk._runtime.config import __version__, show_config
 from dostk.dos import (
     ClassicSchedule,
     DensityOfStates,
     ExactDoS,
     JointDensityOfStates,
     JointWangLandauDoS,
+    SystemDoS,
     WangLandauDoS,
 )
 from dostk.hfm import HierarchicalFeatureModel
@@ -37,6 +38,7 @@ __all__ = [
     "JointWangLandauDoS",
     "PairwiseIsing",
     "StackedRBM",
+    "SystemDoS",
     "WangLandauDoS",
     "__version__",
     "datasets",
@@ -44,4 +46,5 @@ __all__ = [
     "representation",
     "save",
     "show_config",
+    "systems",
 ]

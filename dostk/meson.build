@@ -11,27 +11,41 @@ utility = custom_target(
   output: '_cyutility.c',
   command: [cython, '-3', '--fast-fail', '--generate-shared=@OUTPUT@'],
 )
-py.extension_module('_cyutility', utility, install: true, subdir: 'dostk/_core')
+py.extension_module('_cyutility', utility, install: true, subdir: 'dostk/_simd')
 
-scalar_modules = {'_cpu': '_core', '_quantize': 'dos', '_search': 'hfm'}
-foreach name, package : scalar_modules
-  py.extension_module(name, package / name + '.pyx', install: true, subdir: 'dostk' / package)
+foreach source : ['_simd/_cpu', 'hfm/_search', 'networks/_quantize', 'sampling/_constants']
+  py.extension_module(
+    fs.name(source),
+    source + '.pyx',
+    install: true,
+    subdir: 'dostk' / fs.parent(source),
+  )
 endforeach
 
-# PACKAGE/_kernels.pyx is built once per instruction set, as _PACKAGE_SET.
-vector_packages = ['dos', 'ising', 'rbm']
-foreach package : vector_packages
+# FOLDER/NAME.pyx is built once per instruction set, as _simd/FOLDER_NAME_SET.
+vector_sources = [
+  'ising/_kernels',
+  'networks/_sign/_kernels',
+  'rbm/_kernels',
+  'systems/_callback',
+  'systems/_marginal',
+  'systems/_pairwise',
+]
+foreach source : vector_sources
   foreach set, flags : instruction_sets
-    name = '_@0@_@1@'.format(package, set)
+    name = '@0@_@1@'.format(source.underscorify(), set)
     py.extension_module(
       name,
-      fs.copyfile(package / '_kernels.pyx', name + '.pyx'),
-      cython_args: ['-I', meson.current_source_dir() / package],
+      fs.copyfile(source + '.pyx', name + '.pyx'),
+      cython_args: [
+        '-I', meson.current_source_dir() / fs.parent(source),
+        '-I', meson.current_source_dir() / 'sampling',
+      ],
       # A vector passed to a function that is not inlined takes a detour through memory.
       c_args: flags + ['-DCYTHON_INLINE=inline __attribute__((always_inline))'],
-      include_directories: include_directories('_core'),
+      include_directories: include_directories('_simd'),
       install: true,
-      subdir: 'dostk' / package,
+      subdir: 'dostk' / '_simd',
     )
   endforeach
 endforeach

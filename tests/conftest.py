@@ -7,11 +7,21 @@ import matplotlib
 import pytest
 from hypothesis import settings
 
-from dostk._core._cpu import supported
+from dostk._simd._cpu import supported
 
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the long statistical tests")
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if "slow" in item.keywords and not config.getoption("--slow"):
+            item.add_marker(pytest.mark.skip(reason="long; run with --slow"))
 
 
 @pytest.fixture(autouse=True)
@@ -51,8 +61,9 @@ def use_kernels(monkeypatch):
     def switch(name):
         for module in list(sys.modules.values()):
             if getattr(module, "__name__", "").startswith("dostk.") and hasattr(module, "kernels"):
-                package = module.__name__.split(".")[1]
-                build = importlib.import_module(f"dostk.{package}._{package}_{name}")
+                build = importlib.import_module(
+                    f"{module.kernels.__name__.rpartition('_')[0]}_{name}"
+                )
                 monkeypatch.setattr(module, "kernels", build)
 
     return switch

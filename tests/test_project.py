@@ -21,8 +21,14 @@ from dostk.datasets import make_two_gaussians
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
-    {"_core"},
-    {"dos", "rbm", "ising", "hfm", "datasets", "preprocessing"},
+    {"_simd"},
+    {"_validation"},
+    {"_io"},
+    {"_runtime"},
+    {"_binary", "sampling"},
+    {"networks", "rbm", "ising", "hfm", "preprocessing"},
+    {"systems", "datasets"},
+    {"dos"},
     {"representation"},
     {"plotting"},
     {"experiments"},
@@ -97,8 +103,8 @@ def test_examples_of_the_manual(page, tmp_path, monkeypatch):
 
 def test_imports_run_one_way():
     rank = {name: number for number, names in enumerate(LAYERS) for name in names}
-    for path in (ROOT / "dostk").glob("*/*.py"):
-        own = path.parent.name
+    for path in (ROOT / "dostk").glob("*/**/*.py"):
+        own = path.relative_to(ROOT).parts[1]
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 top, *rest = (getattr(node, "module", None) or node.names[0].name).split(".")

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from dostk._core.simd import Array
+from dostk._simd.arrays import Array
 from dostk.datasets._images import LOADERS
 from dostk.datasets._table import read_named_table
 
@@ -21,6 +21,19 @@ def integer_or_auto(text: str) -> int | str:
     except ValueError:
         pass
     raise argparse.ArgumentTypeError(f"expected an integer or 'auto', got {text!r}")
+
+
+def number(text: str) -> float:
+    value = float(text)
+    return int(value) if value.is_integer() else value
+
+
+def refuse_flags(arguments: argparse.Namespace, names: Iterable[str], reason: str) -> None:
+    """Fail if a flag that would have no effect was given."""
+    for name in names:
+        if getattr(arguments, name) != arguments.defaults(name):
+            flag = "A data file" if name == "file" else "--" + name.replace("_", "-")
+            raise ValueError(f"{flag} {reason}.")
 
 
 def add_output_flag(parser: argparse.ArgumentParser) -> None:

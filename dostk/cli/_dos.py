@@ -15,11 +15,11 @@ from dostk import (
     load,
     save,
 )
-from dostk._core.checks import check_int, index_labels
-from dostk._core.files import write_csv
-from dostk._core.simd import Array
-from dostk._core.streams import make_generator
-from dostk.cli import _common
+from dostk._io.files import write_csv
+from dostk._simd.arrays import Array
+from dostk._simd.streams import make_generator
+from dostk._validation.checks import check_int, index_labels
+from dostk.cli import _common, _system
 from dostk.cli._summary import DOS_FILES, describe_fit, write_dos
 from dostk.datasets import select_classes
 from dostk.dos import generalization_curve, overlaps
@@ -43,7 +43,7 @@ Rows = tuple[Array, Array]
 
 
 def add_command(commands: Any) -> None:
-    parser = commands.add_parser("dos", help="the density of states of a file or an image set")
+    parser = commands.add_parser("dos", help="the density of states of a table, images or spins")
     _common.add_data_flags(parser)
     add = parser.add_argument_group("preparing the rows").add_argument
     add("--classes", nargs="+", metavar="LABEL", help="the classes to keep")
@@ -57,7 +57,8 @@ def add_command(commands: Any) -> None:
     add("--exact", action="store_true", help="enumerate; for small networks")
     add("--tol", type=float, help="the standard error to reach (default: 0.05)")
     add("--schedule", choices=["adaptive", "classic"])
-    add("--energy-range", nargs=2, type=int, metavar=("LOW", "HIGH"))
+    add("--energy-range", nargs=2, type=_common.number, metavar=("LOW", "HIGH"))
+    add("--bins", type=_common.integer_or_auto, metavar="N", help="for energies that are real")
     for name in ("--n-walkers", "--n-windows", "--max-steps"):
         add(name, type=_common.integer_or_auto, metavar="N")
     add("--max-time", type=float, metavar="SECONDS")
@@ -71,11 +72,20 @@ def add_command(commands: Any) -> None:
         help="the entropy over training errors and this")  # fmt: skip
     add("--value-range", nargs=2, type=int, metavar=("LOW", "HIGH"), help="on the axis of --joint")
     add("--reference", type=Path, metavar="RESULT", help="for distance: from this result's coefs_")
+    _system.add_flags(parser)
     _common.add_run_flags(parser)
-    parser.set_defaults(run=run)
+    parser.set_defaults(run=run, defaults=parser.get_default)
 
 
 def run(arguments: argparse.Namespace) -> None:
+    if arguments.ising is not None:
+        _system.run(arguments)
+    else:
+        _common.refuse_flags(arguments, _system.OWN_FLAGS, "needs --ising")
+        _count_networks(arguments)
+
+
+def _count_networks(arguments: argparse.Namespace) -> None:
     model = _make_model(arguments)
     (X, y), test = _prepare_rows(arguments)
     with_curve = test is not None and arguments.joint != "test_errors"

@@ -5,8 +5,8 @@ import warnings
 from typing import Any
 
 from dostk import StackedRBM, save
-from dostk._core.checks import check_int
-from dostk._core.files import write_csv
+from dostk._io.files import write_csv
+from dostk._validation.checks import check_int
 from dostk.cli import _common
 from dostk.plotting import FiltersDisplay, LayerReportDisplay, LearningCurvesDisplay, SamplesDisplay
 from dostk.plotting._canvas import panels, save_png

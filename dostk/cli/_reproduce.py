@@ -3,8 +3,8 @@
 import argparse
 from typing import Any
 
-from dostk._core.checks import check_int
-from dostk._core.files import write_csv
+from dostk._io.files import write_csv
+from dostk._validation.checks import check_int
 from dostk.cli import _common
 from dostk.experiments._catalogue import EXPERIMENTS, summary
 from dostk.experiments._study import Study

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from dostk import DensityOfStates, JointDensityOfStates, save
-from dostk._core.checks import name_runs
-from dostk._core.files import write_csv
+from dostk._io.files import write_csv
+from dostk._validation.checks import name_runs
 from dostk.plotting import DensityOfStatesDisplay, JointDensityOfStatesDisplay
 from dostk.plotting._canvas import panels, save_png
 
@@ -21,7 +21,7 @@ def power_of_ten(log_value: float) -> str:
     >>> power_of_ten(math.log(1234567)), power_of_ten(math.log(12.3))
     ('1.2e6', '12')
     """
-    if 0 <= log_value < math.log(1e4):
+    if -0.5 <= log_value < math.log(1e4):
         return f"{math.exp(log_value):.0f}"
     exponent, fraction = divmod(log_value / math.log(10), 1)
     mantissa, carry = f"{10**fraction:.1e}".split("e")
@@ -30,21 +30,30 @@ def power_of_ten(log_value: float) -> str:
 
 def describe_dos(dos: DensityOfStates | JointDensityOfStates) -> list[str]:
     curve = dos.marginal if isinstance(dos, JointDensityOfStates) else dos
+    of_system = curve.quantity == "energy"
+    noun = "states" if of_system else "networks"
     lines = [f"{len(dos.entropy) - 1} rows, {dos.n_weights} weights"]
+    if of_system:
+        kind = "levels" if curve.bin_edges is None else "bins"
+        lines = [f"{dos.n_weights} sites, {len(dos.entropy)} {kind}"]
     if not np.isfinite(dos.entropy).any():
-        return [*lines, "no network was found in the range of energies"]
-    lowest, se = curve.min_energy, curve.entropy_se[curve.min_energy]
+        return [*lines, f"no {noun} were found in the range of energies"]
+    lowest = np.flatnonzero(np.isfinite(curve.entropy))[0]
+    entropy, se = curve.entropy[lowest], curve.entropy_se[lowest]
     if curve.counts is not None:
-        size = f"exactly {curve.counts[lowest]:,} networks, entropy {curve.entropy[lowest]:.2f}"
+        size = f"exactly {curve.counts[lowest]:,} {noun}, entropy {entropy:.2f}"
     else:
         error = f" +- {se:.2f}" if math.isfinite(se) else " (no error bar)"
-        count = power_of_ten(curve.entropy[lowest])
-        size = f"about {count} networks, entropy {curve.entropy[lowest]:.2f}{error}"
-    lines.append(f"lowest level{' found' * (curve.counts is None)}: E = {lowest}, {size}")
+        size = f"about {power_of_ten(entropy)} {noun}, entropy {entropy:.2f}{error}"
+    place = f"{curve.min_energy:g}"
+    if curve.bin_edges is not None:
+        place = "{:.4g} to {:.4g}".format(*curve.bin_edges[lowest : lowest + 2])
+    lines.append(f"lowest level{' found' * (curve.counts is None)}: E = {place}, {size}")
     if not np.isnan(curve.entropy).any():
-        peaks = name_runs(curve.peak_energies)
+        names = None if curve.quantity == "errors" else curve.energies
+        peaks = name_runs(np.searchsorted(curve.energies, curve.peak_energies), names=names)
         lines.append(
-            f"all networks: mean E {curve.mean:.2f}, spread {curve.std:.2f}, peak at {peaks}"
+            f"all {noun}: mean E {curve.mean:.2f}, spread {curve.std:.2f}, peak at {peaks}"
         )
     worst = dos.entropy_se[np.isfinite(dos.entropy)].max()
     if worst > 0:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dostk._core.simd import Array
+from dostk._simd.arrays import Array
 
 MISSING = frozenset(
     {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "-", "--", ".", "–", "—"}

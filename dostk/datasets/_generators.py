@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from dostk._core.checks import check_int, check_limit, check_option, check_real, check_sizes
-from dostk._core.simd import Array
-from dostk._core.streams import RandomState, make_generator
+from dostk._simd.arrays import Array
+from dostk._simd.streams import RandomState, make_generator
+from dostk._validation.checks import check_int, check_limit, check_option, check_real, check_sizes
 
 MAX_ENTRIES = 2 * 10**9
 TEACHER_ATTEMPTS = 200

@@ -8,8 +8,8 @@ from typing import IO
 
 import numpy as np
 
-from dostk._core.files import PathLike
-from dostk._core.simd import Array
+from dostk._io.files import PathLike
+from dostk._simd.arrays import Array
 
 MAX_BYTES = 4 * 2**30
 GZIP_MAGIC = b"\x1f\x8b"

@@ -14,9 +14,9 @@ import numpy as np
 from sklearn.datasets import fetch_file
 from sklearn.utils import Bunch
 
-from dostk._core.checks import check_option
-from dostk._core.files import PathLike
-from dostk._core.simd import Array
+from dostk._io.files import PathLike
+from dostk._simd.arrays import Array
+from dostk._validation.checks import check_option
 from dostk.datasets._idx import read_idx, read_idx_stream
 
 

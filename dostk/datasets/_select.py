@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_consistent_length, column_or_1d
 
-from dostk._core.checks import check_flag, check_int
-from dostk._core.simd import Array
-from dostk._core.streams import RandomState, make_generator
+from dostk._simd.arrays import Array
+from dostk._simd.streams import RandomState, make_generator
+from dostk._validation.checks import check_flag, check_int
 
 
 def select_classes(

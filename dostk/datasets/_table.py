@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from dostk._core.archive import read_npy, read_npz
-from dostk._core.checks import check_limit, check_option
-from dostk._core.files import PathLike
-from dostk._core.simd import Array
+from dostk._io.files import PathLike
+from dostk._io.npz import read_npy, read_npz
+from dostk._simd.arrays import Array
+from dostk._validation.checks import check_limit, check_option
 from dostk.datasets._cells import JOINT, choose_decimal, is_number, to_labels, to_matrix
 from dostk.datasets._idx import GZIP_ERRORS, GZIP_MAGIC, MAX_BYTES, name_impostor
 from dostk.datasets._layout import Layout, decode, find_layout, is_comment, read_records, used_width

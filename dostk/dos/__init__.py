@@ -1,11 +1,12 @@
-"""The density of states of binary networks."""
+"""The density of states of networks and of spin systems."""
 
 from dostk.dos._analysis import generalization_curve, overlaps
-from dostk.dos._classic import ClassicSchedule
 from dostk.dos._exact import ExactDoS
 from dostk.dos._joint import JointWangLandauDoS
-from dostk.dos._result import DensityOfStates, JointDensityOfStates
+from dostk.dos._system import SystemDoS
 from dostk.dos._wang_landau import WangLandauDoS
+from dostk.networks._sign.classic import ClassicSchedule
+from dostk.sampling._result import DensityOfStates, JointDensityOfStates
 
 __all__ = [
     "ClassicSchedule",
@@ -13,6 +14,7 @@ __all__ = [
     "ExactDoS",
     "JointDensityOfStates",
     "JointWangLandauDoS",
+    "SystemDoS",
     "WangLandauDoS",
     "generalization_curve",
     "overlaps",

@@ -7,12 +7,13 @@ from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
 from sklearn.utils import Bunch, check_consistent_length, column_or_1d
 
-from dostk._core.checks import check_flag, check_int, check_limit, index_labels
-from dostk._core.pipelines import final_input
-from dostk._core.simd import Array
-from dostk._core.streams import RandomState, drawing_generator
-from dostk.dos._base import MAX_DRAWN_WEIGHTS, final_dos_step
-from dostk.dos._network import Network
+from dostk._simd.arrays import Array
+from dostk._simd.streams import RandomState
+from dostk._validation.checks import check_flag, check_int, index_labels
+from dostk._validation.pipelines import final_input
+from dostk.dos._base import open_ensemble
+from dostk.dos._input import read_rows
+from dostk.networks._sign.architecture import SignNetwork
 
 # With fewer independent walkers behind a level, its scatter gives no standard error.
 LEAST_GROUPS = 4
@@ -70,19 +71,14 @@ def generalization_curve(
     >>> bool(curve.mean[0] < curve.mean[5] < 0.5)
     True
     """
-    estimator = final_dos_step(model)
+    estimator, ensemble = open_ensemble(model)
     n_networks = check_int("n_networks", n_networks, 10)
-    rows, targets = estimator._integer_rows(final_input(model, X_test)), column_or_1d(y_test)
+    rows, targets = read_rows(estimator, final_input(model, X_test)), column_or_1d(y_test)
     check_consistent_length(rows, targets)
     labels = index_labels("y_test", targets, estimator.classes_)
 
-    network, dos = estimator._data.network, estimator._curve()
-    if not np.isfinite(dos.entropy).any():
-        raise ValueError("The fit found no network in its energy_range.")
-    n_drawn = n_networks * int(np.isfinite(dos.entropy).sum()) * network.n_weights
-    check_limit("weights to draw", n_drawn, 8 * MAX_DRAWN_WEIGHTS, "Lower n_networks.")
-    rng = drawing_generator(random_state, estimator.random_state, "networks")
-    energies, packed, groups = estimator._draw_from_all_levels(n_networks, rng)
+    network, dos = ensemble.network, ensemble.curve
+    energies, packed, groups = ensemble.draw_from_each(n_networks, random_state)
 
     curve = Bunch(energies=dos.energies)
     for name in ("mean", "std", "se", "vote_error"):
@@ -90,8 +86,7 @@ def generalization_curve(
     curve.n_networks = np.bincount(energies, minlength=len(dos.energies))
     for energy in np.flatnonzero(curve.n_networks):
         here = energies == energy
-        bits = np.unpackbits(packed[here], axis=1, count=network.n_weights)
-        errors, votes = network.evaluate(rows, 2 * bits.view(np.int8) - 1, labels)
+        errors, votes = network.evaluate(rows, network.unpack(packed[here]), labels)
         errors = errors / len(rows)
         curve.mean[energy], curve.std[energy] = errors.mean(), errors.std(ddof=len(errors) > 1)
         curve.se[energy] = _standard_error(errors, groups[here])
@@ -146,16 +141,16 @@ def overlaps(
     ndarray of shape (n_pairs,)
         The overlaps, from -1 to 1.
     """
-    estimator, align = final_dos_step(model), check_flag("align", align)
-    networks = estimator._sample(energy, 2 * check_int("n_pairs", n_pairs), random_state)
+    ensemble, align = open_ensemble(model)[1], check_flag("align", align)
+    networks = ensemble.draw(energy, 2 * check_int("n_pairs", n_pairs), random_state)
     first, second = networks[::2], networks[1::2]
-    if align and len(estimator._data.network.sizes) > 2:
+    if align and len(ensemble.network.sizes) > 2:
         for pair in zip(first, second, strict=True):
-            _align(estimator._data.network, *pair)
+            _align(ensemble.network, *pair)
     return np.asarray(np.mean(first * second, axis=1))
 
 
-def _align(network: Network, target: Array, weights: Array) -> None:
+def _align(network: SignNetwork, target: Array, weights: Array) -> None:
     """Renumber and negate the hidden units of ``weights``, in place."""
     layers = list(network.layers(weights))
     for goal, incoming, outgoing in zip(network.layers(target), layers, layers[1:], strict=False):

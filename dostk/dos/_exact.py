@@ -5,24 +5,26 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dostk._core.archive import archived
-from dostk._core.checks import check_limit, check_verbose
-from dostk._core.fitting import all_or_nothing
-from dostk._core.parallel import Threads
-from dostk._core.progress import Progress
-from dostk._core.simd import Array
-from dostk._core.streams import RandomState, make_generator
-from dostk.dos._base import BaseDoS
-from dostk.dos._enumeration import MAX_PARTS, Enumeration
-from dostk.dos._outcome import N_VOTERS
-from dostk.dos._problem import Problem, make_dataset
-from dostk.dos._result import DensityOfStates
+from dostk._io.schema import stored
+from dostk._runtime.parallel import Threads
+from dostk._runtime.progress import Progress
+from dostk._simd.streams import RandomState, make_generator
+from dostk._validation.checks import check_limit, check_verbose
+from dostk._validation.fitting import all_or_nothing
+from dostk.dos._base import FITTED, BaseDoS
+from dostk.dos._ensemble import Ensemble, EnumeratedEnsemble
+from dostk.dos._input import read_problem
+from dostk.networks._sign.data import make_dataset
+from dostk.networks._sign.enumeration import Enumeration
+from dostk.networks._sign.model import SignModel
+from dostk.sampling._outcome import N_TYPICAL
+from dostk.sampling._result import DensityOfStates
 
 MAX_WEIGHTS = 38
 MAX_NETWORKS_TIMES_ROWS = 2**44
 
 
-@archived("ExactDoS")
+@stored("ExactDoS", FITTED, "_counts_by_part")
 class ExactDoS(BaseDoS):
     """Count the ±1 networks that make each number of errors, by visiting them all.
 
@@ -93,40 +95,31 @@ class ExactDoS(BaseDoS):
         self
             The fitted estimator.
         """
-        network, rows, labels, classes = self._read(X, y)
+        network, rows, labels, classes = read_problem(self, X, y)
         n_weights, advice = network.n_weights, "Use WangLandauDoS."
         check_limit("weights to enumerate", n_weights, MAX_WEIGHTS, advice)
         work = len(rows) * 2**n_weights
         check_limit("networks × rows to enumerate", work, MAX_NETWORKS_TIMES_ROWS, advice)
         rng = make_generator(self.random_state, "voters")
         data = make_dataset(network, rows, labels, len(rows))
-        enumeration = Enumeration(Problem(data))
+        enumeration = Enumeration(SignModel(data))
         with (
             Threads(self.n_jobs, 2**enumeration.chunk_bits) as threads,
             Progress("ExactDoS", check_verbose(self.verbose)) as progress,
         ):
             table = enumeration.count(threads, progress)
             counts = enumeration.totals(table)
-            lowest = np.full(N_VOTERS, np.flatnonzero(counts)[0])
+            lowest = np.full(N_TYPICAL, np.flatnonzero(counts)[0])
             voters = enumeration.draw(table, lowest, rng, threads)
         entropy = np.log(counts, where=counts > 0, out=np.full(len(counts), -np.inf))
-        self._keep(data, classes, voters)
+        self._data, self._voters, self.classes_ = data, voters, classes
+        self.coefs_ = network.to_coefs(voters[0])
         self._counts_by_part = table
         self.converged_, self.n_steps_ = True, 2**n_weights
         self.n_round_trips_ = self.resumed_from_step_ = 0
         self.dos_ = DensityOfStates(entropy, np.zeros(len(counts)), n_weights, counts)
         return self
 
-    def _draw(self, energies: Array, rng: np.random.Generator) -> Array:
-        with Threads(self.n_jobs, MAX_PARTS) as threads:
-            return Enumeration(Problem(self._data)).draw(
-                self._counts_by_part, energies, rng, threads
-            )
-
-    def _draw_from_level(self, energy: int, n: int, rng: np.random.Generator) -> Array:
-        return self._draw(np.full(n, energy), rng)
-
-    def _draw_from_all_levels(self, n: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
-        energies = np.repeat(np.flatnonzero(np.isfinite(self.dos_.entropy)), n)
-        packed = np.packbits(self._draw(energies, rng) > 0, axis=1)
-        return energies, packed, np.arange(len(energies)) % n
+    def _ensemble(self) -> Ensemble:
+        table = self._counts_by_part
+        return EnumeratedEnsemble(self._data, self.dos_, self.random_state, table, self.n_jobs)

@@ -5,21 +5,26 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dostk._core.archive import archived
-from dostk._core.checks import check_limit, check_option
-from dostk._core.files import PathLike
-from dostk._core.fitting import all_or_nothing
-from dostk._core.simd import Array
-from dostk._core.streams import RandomState
-from dostk.dos._problem import make_dataset
-from dostk.dos._result import DensityOfStates, JointDensityOfStates
-from dostk.dos._wang_landau import WangLandauDoS, mark_range
+from dostk._io.files import PathLike
+from dostk._io.schema import stored
+from dostk._simd.arrays import Array
+from dostk._simd.streams import RandomState
+from dostk._validation.checks import check_limit, check_option
+from dostk._validation.fitting import all_or_nothing
+from dostk.dos._base import FITTED
+from dostk.dos._input import mark_range, read_problem
+from dostk.dos._wang_landau import WangLandauDoS
+from dostk.networks._sign.data import make_dataset
+from dostk.networks._sign.model import SignModel
+from dostk.sampling._curves import entropies, make_curve
+from dostk.sampling._result import JointDensityOfStates
+from dostk.sampling._run import Settings, check_outcome, run_adaptive
 
 MAX_WANTED_CELLS = 20_000
 MAX_CELLS = 500_000
 
 
-@archived("JointWangLandauDoS")
+@stored("JointWangLandauDoS", FITTED)
 class JointWangLandauDoS(WangLandauDoS):
     """Count networks by training errors and by test errors, or by distance from a reference.
 
@@ -124,7 +129,8 @@ class JointWangLandauDoS(WangLandauDoS):
         """
         check_option("observable", self.observable, ("test_errors", "distance"))
         check_option("schedule", self.schedule, ("adaptive",))
-        network, rows, labels, classes = self._read(X, y)
+        network, rows, labels, classes = read_problem(self, X, y)
+        settings = Settings.of(self)
         held_out = _check_mask(test_mask, len(rows))
         order = np.argsort(held_out, kind="stable")
         n_train, reference = int(np.count_nonzero(~held_out)), None
@@ -145,29 +151,23 @@ class JointWangLandauDoS(WangLandauDoS):
         fewer = "fewer test rows" if reference is None else "a smaller network"
         check_limit("cells", len(levels) * n_values, MAX_CELLS, f"Use fewer rows or {fewer}.")
         wanted = np.outer(levels, values)
-        advice = f"Each needs its own round trips: {self._shortcut()}, or use {fewer}."
+        advice = (
+            f"Each needs its own round trips: narrow energy_range or value_range, or use {fewer}."
+        )
         check_limit("cells to fill", int(wanted.sum()), MAX_WANTED_CELLS, advice)
 
-        data = make_dataset(network, rows[order], labels[order], n_train, reference)
-        outcome = self._run(data, wanted, classes)
-        summed = np.logaddexp.reduce(outcome.log_share, axis=1)
-        self.dos_ = JointDensityOfStates(
-            *self._entropies(outcome.log_share, outcome.se, wanted),
-            network.n_weights,
-            self.observable,
-            DensityOfStates(
-                *self._entropies(summed, outcome.se_by_energy, levels), network.n_weights
-            ),
-        )
-        self._warn(outcome, wanted)
+        model = SignModel(make_dataset(network, rows[order], labels[order], n_train, reference))
+        outcome = run_adaptive(model, wanted, settings)
+
+        cells = entropies(outcome.log_share, outcome.se, wanted, model.log_volume)
+        marginal = make_curve(outcome, model, levels)
+        self.dos_ = JointDensityOfStates(*cells, model.n_sites, self.observable, marginal)
+        self._data, self._voters, self.classes_ = model.data, outcome.typical, classes
+        self.coefs_ = network.to_coefs(outcome.typical[0])
+        _, self.n_steps_, self.n_round_trips_, self.resumed_from_step_ = outcome.status
+        ranges = {"energy_range": self.energy_range, "value_range": self.value_range}
+        self.converged_ = check_outcome(outcome, model, wanted, settings.title, ranges, "network")
         return self
-
-    def _shortcut(self) -> str:
-        return "narrow energy_range or value_range"
-
-    def _curve(self) -> DensityOfStates:
-        curve: DensityOfStates = self.dos_.marginal
-        return curve
 
 
 def _check_mask(test_mask: ArrayLike | None, n_rows: int) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from dostk import JointDensityOfStates, JointWangLandauDoS, WangLandauDoS
-from dostk._core.simd import Array
+from dostk._simd.arrays import Array
 from dostk.datasets import make_teacher
 from dostk.experiments._study import Findings, Study, curve_rows
 from dostk.plotting import JointDensityOfStatesDisplay

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dostk._core.simd import Array
+from dostk._simd.arrays import Array
 from dostk.experiments._study import Findings, Study
 from dostk.experiments._thesis import binary_images, stack_options, train
 from dostk.plotting._canvas import panels, whole_ticks

@@ -10,11 +10,11 @@ import numpy as np
 from joblib import Parallel, delayed
 
 from dostk import DensityOfStates, WangLandauDoS
-from dostk._core.files import PathLike
-from dostk._core.parallel import count_jobs
-from dostk._core.progress import Progress
-from dostk._core.running import Checkpoint, fingerprint
-from dostk._core.simd import Array
+from dostk._io.files import PathLike
+from dostk._runtime.parallel import count_jobs
+from dostk._runtime.progress import Progress
+from dostk._runtime.running import Checkpoint, fingerprint
+from dostk._simd.arrays import Array
 from dostk.datasets._images import LOADERS
 
 T = TypeVar("T")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dostk import StackedRBM
-from dostk._core.simd import Array
+from dostk._simd.arrays import Array
 from dostk.experiments._study import Findings, Rows, Study
 from dostk.plotting import LayerReportDisplay
 from dostk.plotting._canvas import panels

@@ -3,7 +3,7 @@
 import numpy as np
 
 from dostk import ExactDoS, WangLandauDoS
-from dostk._core.simd import Array
+from dostk._simd.arrays import Array
 from dostk.datasets import make_teacher
 from dostk.experiments._study import Findings, Study
 from dostk.plotting._canvas import panels, whole_ticks

@@ -8,21 +8,23 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 
-from dostk._core.archive import archived
-from dostk._core.binary import BinaryRows
-from dostk._core.checks import check_limit, check_option
-from dostk._core.counts import divergence_from_counts
-from dostk._core.density import BinaryDensity
-from dostk._core.fitting import all_or_nothing
-from dostk._core.simd import Array
-from dostk._core.streams import RandomState
+from dostk._binary.counts import divergence_from_counts
+from dostk._binary.density import BinaryDensity
+from dostk._binary.rows import BinaryRows
+from dostk._io.schema import stored
+from dostk._simd.arrays import Array
+from dostk._simd.streams import RandomState
+from dostk._validation.checks import check_limit, check_option
+from dostk._validation.fitting import all_or_nothing
 from dostk.hfm._gauge import GAUGES
 from dostk.hfm._theory import LN2, energy_log_probabilities, energy_variance, solve_for_g
 
 MAX_UNITS = 20_000
 
 
-@archived("HierarchicalFeatureModel")
+@stored(
+    "HierarchicalFeatureModel", "order_ flips_ g_ g_se_ critical_distance_ _coding _seed _cache"
+)
 class HierarchicalFeatureModel(OneToOneFeatureMixin, TransformerMixin, BinaryDensity):
     """The one-parameter model of Xie and Marsili, fitted by maximum likelihood.
 

@@ -9,8 +9,8 @@ Each function returns the unit at each position, and whether it is flipped.
 
 import numpy as np
 
-from dostk._core.checks import check_limit
-from dostk._core.simd import Array, round_up
+from dostk._simd.arrays import Array, round_up
+from dostk._validation.checks import check_limit
 from dostk.hfm._search import best_paths, count_on
 
 MAX_EXACT_UNITS = 16

@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 from scipy.optimize import brentq
 from scipy.special import log_softmax, logsumexp
 
-from dostk._core.checks import check_int
-from dostk._core.simd import Array
+from dostk._simd.arrays import Array
+from dostk._validation.checks import check_int
 
 MAX_UNITS = 10**6
 LN2 = math.log(2)

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dostk._core.progress import Progress
-from dostk._core.simd import Array
+from dostk._runtime.progress import Progress
+from dostk._simd.arrays import Array
 from dostk.ising._chains import Chains
 from dostk.ising._model import (
     centred,

@@ -8,10 +8,10 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 from scipy.special import expit
 
-from dostk._core.annealing import anneal_until_precise
-from dostk._core.parallel import Threads
-from dostk._core.simd import LANES, Array
-from dostk._core.streams import make_streams
+from dostk._binary.annealing import anneal_until_precise
+from dostk._runtime.parallel import Threads
+from dostk._simd.arrays import LANES, Array
+from dostk._simd.streams import make_streams
 from dostk.ising._model import add_pair_counts, kernels, moments_from_counts, split
 
 # Spins that are coupled this strongly also flip together.

@@ -10,16 +10,16 @@ from scipy.special import entr
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from dostk._core import checks
-from dostk._core.archive import archived
-from dostk._core.binary import BinaryRows, states_of
-from dostk._core.counts import divergence_from_counts
-from dostk._core.density import BinaryDensity
-from dostk._core.fitting import all_or_nothing
-from dostk._core.parallel import Threads
-from dostk._core.progress import Progress
-from dostk._core.simd import Array
-from dostk._core.streams import RandomState, make_generator
+from dostk._binary.counts import divergence_from_counts
+from dostk._binary.density import BinaryDensity
+from dostk._binary.rows import BinaryRows, states_of
+from dostk._io.schema import stored
+from dostk._runtime.parallel import Threads
+from dostk._runtime.progress import Progress
+from dostk._simd.arrays import Array
+from dostk._simd.streams import RandomState, make_generator
+from dostk._validation import checks
+from dostk._validation.fitting import all_or_nothing
 from dostk.ising import _exact
 from dostk.ising._boltzmann import Boltzmann
 from dostk.ising._chains import (
@@ -41,7 +41,9 @@ COST_PER_ITERATION = 10**9
 WARM_UP_ITERATIONS = 40
 
 
-@archived("PairwiseIsing")
+@stored(
+    "PairwiseIsing", "couplings_ fields_ method_ n_iter_ converged_ _anchors _coding _seed _cache"
+)
 class PairwiseIsing(BinaryDensity):
     """The maximum-entropy model of binary data with given means and pair correlations.
 

@@ -3,9 +3,9 @@
 import numpy as np
 from scipy import linalg
 
-from dostk._core.progress import Progress
-from dostk._core.simd import Array
-from dostk._core.walsh import walsh_hadamard
+from dostk._binary.walsh import walsh_hadamard
+from dostk._runtime.progress import Progress
+from dostk._simd.arrays import Array
 
 AUTO_SPINS = 20
 MAX_SPINS = 24

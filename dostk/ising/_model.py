@@ -6,10 +6,11 @@ means and pair products. The gradient of the log-likelihood is then a difference
 
 import numpy as np
 
-from dostk._core.products import steady_product
-from dostk._core.simd import Array, load_kernels, round_up, row_batches
+from dostk._binary.products import steady_product
+from dostk._simd.arrays import Array, round_up, row_batches
+from dostk._simd.dispatch import load_kernels
 
-kernels = load_kernels("ising")
+kernels = load_kernels("ising._kernels")
 
 
 def split(matrix: Array) -> tuple[Array, Array]:

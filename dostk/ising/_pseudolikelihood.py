@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from scipy.optimize import minimize
 
-from dostk._core.progress import Progress
-from dostk._core.simd import Array, row_batches
+from dostk._runtime.progress import Progress
+from dostk._simd.arrays import Array, row_batches
 from dostk.ising._model import centred, covariance, inner, join, split, uncentred
 
 

@@ -9,6 +9,7 @@ from dostk.plotting._networks import (
     OverlapDisplay,
 )
 from dostk.plotting._rbm import FiltersDisplay, LearningCurvesDisplay, SamplesDisplay
+from dostk.plotting._thermodynamics import ThermodynamicsDisplay
 
 __all__ = [
     "DensityOfStatesDisplay",
@@ -20,4 +21,5 @@ __all__ = [
     "OverlapDisplay",
     "PairwiseIsingDisplay",
     "SamplesDisplay",
+    "ThermodynamicsDisplay",
 ]

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from dostk._core.files import PathLike, atomic_write
+from dostk._io.files import PathLike, atomic_write
 
 PANEL_INCHES = (4.6, 3.5)
 

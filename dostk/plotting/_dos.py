@@ -5,17 +5,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from dostk._core.checks import check_option
-from dostk.dos import DensityOfStates
-from dostk.dos._base import final_dos_step
+from dostk._validation.checks import check_option
+from dostk._validation.pipelines import final_step
+from dostk.dos import DensityOfStates, ExactDoS, SystemDoS, WangLandauDoS
 from dostk.plotting._canvas import get_axes, literal, show_legend, whole_ticks
 
 BAND_IN_ERRORS = 2
 MOST_LEVELS_WITH_MARKERS = 60
+ENERGY_TITLES = {"errors": "errors E", "energy": "energy E"}
 
 
 class DensityOfStatesDisplay:
-    """Probability and entropy against the number of errors, with bands of two standard errors.
+    """Probability and entropy against the energy, with bands of two standard errors.
 
     Levels that an unfinished run has not measured are marked with crosses.
 
@@ -39,7 +40,7 @@ class DensityOfStatesDisplay:
     --------
     >>> from dostk import ExactDoS
     >>> from dostk.datasets import make_teacher
-    >>> from dostk.plotting import DensityOfStatesDisplay
+    >>> from dostk.plotting import DensityOfStates, ExactDoS, SystemDoS, WangLandauDoSDisplay
     >>> models = [ExactDoS().fit(*make_teacher(n, 15, random_state=0)) for n in (10, 20)]
     >>> display = DensityOfStatesDisplay.from_estimator(models, name=["10 rows", "20 rows"])
     >>> len(display.ax_), len(display.lines_)
@@ -66,11 +67,7 @@ class DensityOfStatesDisplay:
         **line_style: Any,
     ) -> Self:
         """Draw a fitted estimator or pipeline, or a list of them; see :meth:`plot`."""
-        if isinstance(estimator, list | tuple):
-            dos: Any = [final_dos_step(each)._curve() for each in estimator]
-        else:
-            dos = final_dos_step(estimator)._curve()
-        return cls(dos, name=name).plot(ax=ax, kind=kind, **line_style)
+        return cls(curve_of(estimator), name=name).plot(ax=ax, kind=kind, **line_style)
 
     def plot(self, ax: Any = None, *, kind: str | None = None, **line_style: Any) -> Self:
         """Draw the curves.
@@ -92,13 +89,8 @@ class DensityOfStatesDisplay:
         check_option("kind", kind, ("both", "probability", "entropy", "log_probability", None))
         kind = kind or ("entropy" if ax is not None and np.size(ax) == 1 else "both")
         kinds = ["probability", "entropy"] if kind == "both" else [kind]
-        results = [self.dos] if isinstance(self.dos, DensityOfStates) else list(self.dos)
-        names: Any = self.name
-        if names is None or isinstance(names, str):
-            names = [names, *[None] * (len(results) - 1)]
-        if len(names) != len(results):
-            raise ValueError(f"There are {len(results)} results, but {len(names)} names.")
-
+        results, names = named_results(self.dos, self.name)
+        noun = "states" if results[0].quantity == "energy" else "networks"
         self.ax_ = get_axes(ax, len(kinds))
         self.lines_ = []
         for axes, quantity in zip(np.ravel(self.ax_), kinds, strict=True):
@@ -106,15 +98,34 @@ class DensityOfStatesDisplay:
                 label = {} if name is None else {"label": literal(name)}
                 self.lines_.append(_draw(axes, dos, quantity, label | line_style))
             titles = {
-                "probability": "share of all networks",
+                "probability": f"share of all {noun}",
                 "entropy": "entropy S(E), nats",
-                "log_probability": "ln(share of all networks)",
+                "log_probability": f"ln(share of all {noun})",
             }
-            axes.set(xlabel="errors E", ylabel=titles[quantity])
-            whole_ticks(axes.xaxis)
+            axes.set(xlabel=ENERGY_TITLES[results[0].quantity], ylabel=titles[quantity])
+            if results[0].quantity == "errors":
+                whole_ticks(axes.xaxis)
         show_legend(axes)
         self.figure_ = axes.figure
         return self
+
+
+def named_results(dos: Any, names: Any) -> tuple[list[DensityOfStates], list[str | None]]:
+    results = [dos] if isinstance(dos, DensityOfStates) else list(dos)
+    if names is None or isinstance(names, str):
+        names = [names, *[None] * (len(results) - 1)]
+    if len(names) != len(results):
+        raise ValueError(f"There are {len(results)} results, but {len(names)} names.")
+    return results, list(names)
+
+
+def curve_of(model: Any) -> Any:
+    """Return the entropy over the energy alone, of a fitted estimator or pipeline, or of each."""
+    if isinstance(model, list | tuple):
+        return [curve_of(each) for each in model]
+    kinds: Any = WangLandauDoS, ExactDoS, SystemDoS
+    dos = final_step(model, kinds, "estimator of a density of states").dos_
+    return getattr(dos, "marginal", dos)
 
 
 def _draw(ax: Any, dos: DensityOfStates, quantity: str, style: dict[str, Any]) -> Any:
@@ -126,7 +137,8 @@ def _draw(ax: Any, dos: DensityOfStates, quantity: str, style: dict[str, Any]) -
     if quantity == "probability":
         values = np.exp(np.minimum(values, 0))
     # Markers show which levels exist, where a line alone would bridge the empty ones.
-    sparse = len(levels) <= MOST_LEVELS_WITH_MARKERS or bool(np.any(np.diff(levels) > 1))
+    gaps = int(np.count_nonzero(np.diff(np.flatnonzero(found)) > 1))
+    sparse = len(levels) <= MOST_LEVELS_WITH_MARKERS * max(min(gaps, 5), 1)
     defaults = {"marker": "." if sparse else "", "markersize": 4, "linewidth": 1.2}
     (line,) = ax.plot(levels, values[0], **defaults | style)
     ax.fill_between(levels, *values[1:], color=line.get_color(), alpha=0.25, linewidth=0)

@@ -5,8 +5,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dostk._core.pipelines import final_input, final_step
-from dostk._core.simd import Array
+from dostk._simd.arrays import Array
+from dostk._validation.pipelines import final_input, final_step
 from dostk.ising import PairwiseIsing
 from dostk.ising._model import covariance, moments_of
 from dostk.plotting._canvas import get_axes, whole_ticks

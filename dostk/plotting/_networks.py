@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Bunch
 
-from dostk._core.checks import check_option
-from dostk._core.pipelines import final_step
-from dostk._core.streams import RandomState
+from dostk._simd.streams import RandomState
+from dostk._validation.checks import check_option
+from dostk._validation.pipelines import final_step
 from dostk.dos import JointDensityOfStates, JointWangLandauDoS, generalization_curve, overlaps
 from dostk.plotting._canvas import get_axes, literal, show_legend, whole_ticks
 

@@ -6,10 +6,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dostk._core.checks import check_int
-from dostk._core.pipelines import final_step
-from dostk._core.simd import Array
-from dostk._core.streams import RandomState
+from dostk._simd.arrays import Array
+from dostk._simd.streams import RandomState
+from dostk._validation.checks import check_int
+from dostk._validation.pipelines import final_step
 from dostk.plotting._canvas import get_axes, show_legend
 from dostk.rbm import StackedRBM
 

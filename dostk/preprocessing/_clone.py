@@ -9,14 +9,14 @@ from sklearn.utils import column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from dostk._core.archive import archived
-from dostk._core.checks import check_option, check_real, index_labels
-from dostk._core.fitting import all_or_nothing
-from dostk._core.simd import Array
-from dostk._core.streams import RandomState, drawing_generator, make_generator
+from dostk._io.schema import stored
+from dostk._simd.arrays import Array
+from dostk._simd.streams import RandomState, drawing_generator, make_generator
+from dostk._validation.checks import check_option, check_real, index_labels
+from dostk._validation.fitting import all_or_nothing
 
 
-@archived("GaussianClone")
+@stored("GaussianClone", "classes_ means_ variance_ _factors")
 class GaussianClone(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     """Replace training rows by Gaussian ones with the same statistics per class.
 

@@ -10,15 +10,15 @@ from PIL import Image
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from dostk._core.archive import archived
-from dostk._core.checks import check_int
-from dostk._core.fitting import all_or_nothing
-from dostk._core.simd import Array
+from dostk._io.schema import stored
+from dostk._simd.arrays import Array
+from dostk._validation.checks import check_int
+from dostk._validation.fitting import all_or_nothing
 
 MAX_SIDE = 4096
 
 
-@archived("ImageResizer")
+@stored("ImageResizer", "image_shape_ _size _n_features_out")
 class ImageResizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """Resize flattened images with Pillow's antialiased bilinear filter.
 

@@ -8,13 +8,13 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from dostk._core.archive import archived
-from dostk._core.checks import check_flag
-from dostk._core.fitting import all_or_nothing
-from dostk._core.simd import Array, row_batches
+from dostk._io.schema import stored
+from dostk._simd.arrays import Array, row_batches
+from dostk._validation.checks import check_flag
+from dostk._validation.fitting import all_or_nothing
 
 
-@archived("GlobalScaler")
+@stored("GlobalScaler", "mean_ scale_")
 class GlobalScaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     """Subtract one mean from all features, and divide them by one scale.
 

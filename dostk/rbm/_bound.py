@@ -13,9 +13,9 @@ from functools import cache
 import numpy as np
 from scipy.special import expit
 
-from dostk._core.binary import all_states
-from dostk._core.products import steady_product
-from dostk._core.simd import Array, row_batches
+from dostk._binary.products import steady_product
+from dostk._binary.rows import all_states
+from dostk._simd.arrays import Array, row_batches
 from dostk.rbm._layer import Layer, coin_entropy, softplus
 
 MAX_SUMMED_UNITS = 10

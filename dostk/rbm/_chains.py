@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, logit, logsumexp, softmax
 
-from dostk._core.annealing import anneal_until_precise
-from dostk._core.binary import states_of
-from dostk._core.parallel import Threads
-from dostk._core.simd import Array, load_kernels
-from dostk._core.streams import make_streams
+from dostk._binary.annealing import anneal_until_precise
+from dostk._binary.rows import states_of
+from dostk._runtime.parallel import Threads
+from dostk._simd.arrays import Array
+from dostk._simd.dispatch import load_kernels
+from dostk._simd.streams import make_streams
 from dostk.rbm._layer import Layer, softplus
 
-kernels = load_kernels("rbm")
+kernels = load_kernels("rbm._kernels")
 
 TILE = 64
 MAX_EXACT_UNITS = 20

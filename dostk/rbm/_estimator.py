@@ -9,17 +9,17 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_array, check_is_fitted
 
-from dostk._core import checks
-from dostk._core.archive import archived
-from dostk._core.binary import BinaryRows
-from dostk._core.density import BinaryDensity
-from dostk._core.files import PathLike
-from dostk._core.fitting import all_or_nothing
-from dostk._core.parallel import Threads
-from dostk._core.progress import Progress
-from dostk._core.running import Checkpoint, check_checkpointing, fingerprint, run_job
-from dostk._core.simd import Array, row_batches
-from dostk._core.streams import RandomState, drawing_generator, make_generator
+from dostk._binary.density import BinaryDensity
+from dostk._binary.rows import BinaryRows
+from dostk._io.files import PathLike
+from dostk._io.schema import stored
+from dostk._runtime.parallel import Threads
+from dostk._runtime.progress import Progress
+from dostk._runtime.running import Checkpoint, check_checkpointing, fingerprint, run_job
+from dostk._simd.arrays import Array, row_batches
+from dostk._simd.streams import RandomState, drawing_generator, make_generator
+from dostk._validation import checks
+from dostk._validation.fitting import all_or_nothing
 from dostk.rbm._bound import Bound
 from dostk.rbm._chains import log_partition, run_gibbs, starting_states
 from dostk.rbm._health import warn_of_collapse, warn_of_divergence
@@ -35,7 +35,11 @@ AUTO_EPOCHS = 200
 AUTO_UPDATES = (2000, 20_000)
 
 
-@archived("StackedRBM")
+@stored(
+    "StackedRBM",
+    "coefs_ visible_biases_ hidden_biases_ learning_curves_ n_updates_ resumed_from_step_",
+    "_progress _n_features_out _coding _seed _cache",
+)
 class StackedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryDensity):
     """A deep belief network: restricted Boltzmann machines trained one on top of another.
 

@@ -7,7 +7,7 @@ from vector cimport *
 
 import numpy as np
 
-from dostk._core.simd import aligned_zeros
+from dostk._simd.arrays import aligned_zeros
 
 include "_lists.pxi"
 include "_products.pxi"

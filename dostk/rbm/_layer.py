@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import entr, expit
 
-from dostk._core.binary import all_states
-from dostk._core.products import steady_product
-from dostk._core.simd import Array, row_batches
+from dostk._binary.products import steady_product
+from dostk._binary.rows import all_states
+from dostk._simd.arrays import Array, row_batches
 
 
 def softplus(x: Array) -> Array:

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import logit
 
-from dostk._core.archive import archived
-from dostk._core.parallel import Threads
-from dostk._core.simd import Array, round_up, row_batches
+from dostk._io.schema import stored
+from dostk._runtime.parallel import Threads
+from dostk._simd.arrays import Array, round_up, row_batches
 from dostk.rbm._chains import COST_PER_CALL, TILE, kernels, make_rbm_streams, step_cost
 from dostk.rbm._layer import Layer, coin_entropy
 
@@ -66,7 +66,11 @@ class Inputs(NamedTuple):
         return np.asarray(sums[: self.n_units] / len(self.padded) / (255 if self.grey else 1))
 
 
-@archived("RbmState")
+@stored(
+    "RbmState",
+    "weights visible_biases hidden_biases visible_centres hidden_centres chains streams",
+    "curve n_updates n_rows_seen information baseline_error",
+)
 @dataclass(eq=False)
 class RbmState:
     """One layer, with all that its training needs to go on."""
@@ -88,7 +92,7 @@ class RbmState:
         return Layer.of(self.weights, self.visible_biases, self.hidden_biases)
 
 
-@archived("StackState")
+@stored("StackState", "layers depth n_done")
 @dataclass(eq=False)
 class StackState:
     layers: list[RbmState]

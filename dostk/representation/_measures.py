@@ -9,12 +9,12 @@ from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_array, check_is_fitted
 
-from dostk._core.binary import check_bits
-from dostk._core.checks import check_int, check_option, check_real
-from dostk._core.counts import count_rows, entropy_of
-from dostk._core.simd import Array
-from dostk._core.streams import RandomState, make_generator
-from dostk._core.walsh import spin_histogram, walsh_hadamard
+from dostk._binary.counts import count_rows, entropy_of
+from dostk._binary.rows import check_bits
+from dostk._binary.walsh import spin_histogram, walsh_hadamard
+from dostk._simd.arrays import Array
+from dostk._simd.streams import RandomState, make_generator
+from dostk._validation.checks import check_int, check_option, check_real
 
 NORMS = ("rms", "l2", "relative")
 MAX_INTERACTION_UNITS = 20

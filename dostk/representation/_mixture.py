@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from dostk._core.simd import Array, row_batches
+from dostk._simd.arrays import Array, row_batches
 from dostk.rbm._layer import Layer, coin_entropy, softplus
 
 N_DRAWS = 4000

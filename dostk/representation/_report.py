@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from dostk._core.binary import check_bits
-from dostk._core.checks import check_int, check_verbose, name_runs
-from dostk._core.counts import count_rows, entropy_of, is_undersampled, unique_share
-from dostk._core.pipelines import final_input, final_step
-from dostk._core.progress import Progress
-from dostk._core.simd import Array
-from dostk._core.streams import RandomState, drawing_generator
+from dostk._binary.counts import count_rows, entropy_of, is_undersampled, unique_share
+from dostk._binary.rows import check_bits
+from dostk._runtime.progress import Progress
+from dostk._simd.arrays import Array
+from dostk._simd.streams import RandomState, drawing_generator
+from dostk._validation.checks import check_int, check_verbose, name_runs
+from dostk._validation.pipelines import final_input, final_step
 from dostk.hfm import HierarchicalFeatureModel
 from dostk.ising import PairwiseIsing
 from dostk.rbm import StackedRBM

@@ -6,7 +6,7 @@ from sklearn.datasets import load_digits
 from truth import brute_counts
 
 import dostk
-from dostk._core.files import write_csv
+from dostk._io.files import write_csv
 from dostk.cli import main
 from dostk.datasets import _images, make_teacher
 from dostk.experiments._capacity import replica_entropy

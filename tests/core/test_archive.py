@@ -1,5 +1,6 @@
 import io
 import json
+import re
 import shutil
 import zipfile
 from pathlib import Path
@@ -10,6 +11,7 @@ import pytest
 from fixtures.make import interrupted_runs
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.base import clone, is_classifier
 from truth import brute_counts, z_scores
 
 import dostk
@@ -55,6 +57,29 @@ def test_released_checkpoints_resume(name, tmp_path):
     assert model.resumed_from_step_ > 0
     if name == "adaptive":
         assert np.abs(z_scores(model.dos_, brute_counts(X, y))).max() < 5
+
+
+@pytest.mark.parametrize("path", sorted(RELEASED.glob("[!ar]*.npz")), ids=lambda path: path.stem)
+def test_schemas_list_every_attribute_and_keep_a_users_own(path, tmp_path):
+    model = clone(dostk.load(path))
+    model.fit(
+        *{"joint": (ANSWERS["X"], ANSWERS["y"], np.arange(12) > 7)}.get(
+            path.stem, (ANSWERS["X"], ANSWERS["y"]) if is_classifier(model) else (ANSWERS["bits"],)
+        )
+    )
+    model.note_ = "mine"
+    dostk.save(model, tmp_path / "model")
+    text = np.load(tmp_path / "model")["metadata"].tobytes().decode()
+    assert set(re.findall(r'"extra": (\{.*?\})', text)) <= {"{}", '{"note_": "mine"}'}
+    assert dostk.load(tmp_path / "model").note_ == "mine"
+
+
+def test_a_released_curve_has_upper_bounds_on_its_thermodynamic_errors():
+    dos = dostk.load(RELEASED / "results.npz")[0]
+    exact = dostk.ExactDoS((2,)).fit(ANSWERS["X"], ANSWERS["y"]).dos_.thermodynamics(1.0)
+    state = dos.thermodynamics(1.0)
+    assert abs(state.log_partition - exact.log_partition) < 4 * state.log_partition_se
+    assert state.log_partition_se <= np.nanmax(dos.entropy_se)
 
 
 @pytest.mark.parametrize("seed", [None, 3, np.random.RandomState(0), np.random.default_rng(0)])

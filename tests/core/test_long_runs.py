@@ -14,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import dostk
 from dostk import StackedRBM, WangLandauDoS
-from dostk._core import archive
+from dostk._io import archive
 from dostk.datasets import make_teacher
 
 X, Y = make_teacher(31, 31, random_state=0)
@@ -29,7 +29,7 @@ SCRIPT = """
 import signal, sys, numpy as np, dostk
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits SIG_IGN
 from dostk import *
-dostk._core.running.CHECKPOINT_SECONDS = float(sys.argv[1])
+dostk._runtime.running.CHECKPOINT_SECONDS = float(sys.argv[1])
 X, Y = dostk.datasets.make_teacher(31, 31, random_state=0)
 BITS = np.repeat(np.random.default_rng(0).random((300, 20)) < 0.5, 10, axis=1)
 folder = "."
@@ -135,13 +135,15 @@ def test_signals_write_a_checkpoint(number, tmp_path, launch):
     time.sleep(0.2)
     process.send_signal(number)
     assert process.wait(20) == -number
-    assert dostk.load(next(tmp_path.glob("*.npz")))["state"].n_bursts > 0
+    assert dostk.load(next(tmp_path.glob("*.npz")))["state"].n_partial_sweeps > 0
 
 
 @pytest.mark.parametrize("damage", ["cut", "newer"])
 def test_a_bad_checkpoint_is_reported_and_kept(damage, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(archive, "FORMAT_VERSION", 99 if damage == "newer" else 1)
+        patch.setattr(
+            archive, "FORMAT_VERSION", 99 if damage == "newer" else archive.FORMAT_VERSION
+        )
         fit(tmp_path, tol=0.2)
     (path,) = tmp_path.iterdir()
     path.write_bytes(content := path.read_bytes()[: -100 if damage == "cut" else None])
@@ -188,7 +190,7 @@ def test_a_cluster_gives_the_same_result_when_a_worker_dies():
         joblib.parallel_config(backend="dask"),
     ):
         healthy = fit(tol=0.2, n_jobs=2)
-        assert all(client.run(lambda: "dostk.dos._walkers" in sys.modules).values())
+        assert all(client.run(lambda: "dostk.sampling._walkers" in sys.modules).values())
         sweep = joblib.Parallel(2)(
             joblib.delayed(WangLandauDoS(tol=t, random_state=0).fit)(X, Y) for t in (0.2, 0.1)
         )

@@ -8,7 +8,7 @@ from truth import KINDS, assert_calibrated, brute_counts, make_labels, make_rows
 
 from dostk import ExactDoS, GlobalScaler, WangLandauDoS
 from dostk.datasets import fetch_fashion_mnist, make_teacher, select_classes
-from dostk.dos._estimate import _jackknife, _leave_one_out
+from dostk.sampling._estimate import _jackknife, _leave_one_out
 
 
 def test_perceptrons_against_enumeration():

@@ -9,7 +9,7 @@ from truth import brute_counts, classify, flatten, make_labels, make_rows, state
 
 from dostk import ClassicSchedule, ExactDoS, WangLandauDoS
 from dostk.datasets import make_random_labels, make_teacher
-from dostk.dos._network import to_integers
+from dostk.networks._sign.architecture import to_integers
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(9, 11)), make_labels(9, 2, RNG)
@@ -192,11 +192,11 @@ def test_an_empty_range_says_so():
 
 
 def test_windows_that_have_not_met_say_so(monkeypatch):
-    def apart(survey, compasses, log_weights, count):
-        lower = np.arange(compasses.n_cells) % 2
+    def apart(histogram, variables, bias, count):
+        lower = np.arange(variables.n_cells) % 2
         return np.array([lower, 1 - lower], np.int32)
 
-    monkeypatch.setattr("dostk.dos._adaptive.plan_windows", apart)
+    monkeypatch.setattr("dostk.sampling._adaptive.plan_windows", apart)
     with pytest.warns(ConvergenceWarning, match="Windows 0 and 1 do not overlap"):
         model = WangLandauDoS(n_windows=2, max_steps=10**6, random_state=0).fit(X, Y)
     assert not model.converged_

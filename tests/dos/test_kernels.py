@@ -7,13 +7,14 @@ import pytest
 from truth import KINDS, brute_counts, classify, make_labels, make_rows
 
 from dostk import ClassicSchedule, ExactDoS, JointWangLandauDoS, WangLandauDoS
-from dostk._core._cpu import supported
+from dostk._simd._cpu import supported
 from dostk.datasets import make_teacher
-from dostk.dos import _walkers
-from dostk.dos._estimate import measure
-from dostk.dos._network import Network
-from dostk.dos._problem import Problem, make_dataset
-from dostk.dos._state import AdaptiveState
+from dostk.networks._sign.architecture import SignNetwork
+from dostk.networks._sign.data import make_dataset
+from dostk.networks._sign.model import SignModel
+from dostk.sampling import _walkers
+from dostk.sampling._estimate import measure
+from dostk.sampling._state import AdaptiveState
 
 SMALL = [(1, (), 2), (2, (), 2), (11, (), 2), (12, (), 2), (4, (), 3), (3, (3,), 2), (2, (4,), 2)]
 SMALL += [(2, (3,), 3), (2, (2, 3), 2), (1, (2, 2, 2), 3)]
@@ -21,7 +22,7 @@ LARGE = [(101, (), 2), (300, (), 2), (40, (), 5), (140, (6,), 2), (9, (8,), 4), 
 
 
 def problem_of(X, y, hidden):
-    return Problem(make_dataset(Network.of(X.shape[1], hidden, y.max() + 1), X, y, len(X)))
+    return SignModel(make_dataset(SignNetwork.of(X.shape[1], hidden, y.max() + 1), X, y, len(X)))
 
 
 @pytest.mark.parametrize(("n_features", "hidden", "n_classes"), SMALL)
@@ -41,12 +42,12 @@ def test_incremental_levels_match_a_full_pass(instruction_set, kind, n_features,
     X, y = make_rows(kind, 77, n_features, rng), make_labels(77, n_classes, rng)
     problem = problem_of(X, y, hidden)
     state = AdaptiveState.start(problem, np.ones(78, bool), 1, 1, rng)
-    state.log_weights[:] = rng.normal(size=len(state.log_weights))
+    state.bias[:] = rng.normal(size=len(state.bias))
     block, tables = state.blocks[0], state.tables()
-    lanes = _walkers.kernels.Lanes(problem, block.weights[0], tables.narrow)
+    walkers = problem.walkers(block.states[0], tables.approximate)
     for first in range(0, 700, 7):
-        _walkers.advance(problem, block, tables, first, 7, lanes)
-        errors = (classify(X, block.weights[0].T, hidden, n_classes) != y).sum(axis=1)
+        _walkers.advance(problem, block, tables, first, 7, walkers)
+        errors = (classify(X, block.states[0].T, hidden, n_classes) != y).sum(axis=1)
         np.testing.assert_array_equal(block.level[0], errors)
 
 
@@ -68,9 +69,9 @@ def test_any_frozen_weights_give_the_right_density(instruction_set, symmetric):
     problem = problem_of(X, y, ())
     assert problem.symmetric == symmetric
     state = AdaptiveState.start(problem, np.ones(10, bool), 2, 1, rng)
-    state.log_weights[:] = rng.normal(size=len(state.log_weights))
+    state.bias[:] = rng.normal(size=len(state.bias))
     blocks = [_walkers.advance(problem, b, state.tables(), 0, 20_000) for b in state.blocks]
-    estimate = measure(blocks, state.compasses, state.log_weights, state.outside, 20_000)
+    estimate = measure(blocks, state.variables, state.bias, state.outside, 20_000)
     truth = brute_counts(X, y) / 2**10
     gaps = estimate.log_share[truth > 0] - np.log(truth[truth > 0])
     assert np.all(np.abs(gaps) < 5 * estimate.se[truth > 0])
@@ -97,8 +98,8 @@ def test_lanes_keep_the_arrays_that_they_point_into():
     """From Python 3.12, two threads may both fill a cached property, and one result is dropped."""
     X, y = make_teacher(20, 9, random_state=0)
     problem = problem_of(X, np.int32(y > 0), ())
-    lanes = _walkers.kernels.Lanes(problem, np.ones((9, 16), np.int8), True)
-    references = [weakref.ref(array) for array in problem.narrow]
-    del problem.narrow
+    walkers = problem.walkers(np.ones((9, 16), np.int8), True)
+    references = [weakref.ref(array) for array in problem.int16]
+    del problem.int16
     assert all(reference() is not None for reference in references)
-    assert lanes.count_errors()[0] == np.sum((X.sum(axis=1) > 0) != (y > 0))
+    assert walkers.costs()[0] == np.sum((X.sum(axis=1) > 0) != (y > 0))

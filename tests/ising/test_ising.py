@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 from truth import assert_frequencies, ising_log_probabilities, numbers_of, random_ising, states
 
 from dostk import HierarchicalFeatureModel, PairwiseIsing, StackedRBM
-from dostk._core.parallel import Threads
+from dostk._runtime.parallel import Threads
 from dostk.ising._chains import Chains
 from dostk.ising._model import join, moments_of
 

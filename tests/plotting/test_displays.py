@@ -69,3 +69,16 @@ def test_the_ising_display_compares_moments():
     )
     means = 2 * data.mean(axis=0) - 1
     np.testing.assert_allclose(display.ax_[1].lines[0].get_xydata(), np.c_[means, means], atol=1e-6)
+
+
+def test_thermal_averages_of_a_system():
+    lattice = dostk.SystemDoS(random_state=0).fit(dostk.systems.Ising.lattice((6, 6)))
+    display = plotting.ThermodynamicsDisplay.from_estimator(lattice, per_site=True, name="$6")
+    temperatures, capacity = display.lines_[1].get_xydata().T
+    truth = lattice.dos_.thermodynamics(1 / temperatures).heat_capacity / 36
+    np.testing.assert_allclose(capacity, truth)
+    assert temperatures[0] < 1.2 < 2.2 < temperatures[capacity.argmax()] < 2.6 < temperatures[-1]
+    curve = plotting.DensityOfStatesDisplay.from_estimator(lattice, kind="entropy")
+    assert (curve.lines_[0].get_xdata()[0], curve.ax_.get_xlabel()) == (-72, "energy E")
+    with pytest.raises(ValueError, match="temperatures must be positive"):
+        plotting.ThermodynamicsDisplay.from_estimator(lattice, [0, 1])

@@ -11,8 +11,8 @@ from sklearn.exceptions import ConvergenceWarning
 from truth import assert_frequencies, conditional, numbers_of, rbm_joint, states
 
 from dostk import StackedRBM
-from dostk._core._cpu import supported
-from dostk._core.binary import BinaryRows
+from dostk._binary.rows import BinaryRows
+from dostk._simd._cpu import supported
 from dostk.datasets import fetch_fashion_mnist
 from dostk.rbm import _bound, _chains
 from dostk.rbm._layer import Layer

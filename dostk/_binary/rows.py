@@ -1,0 +1,129 @@
+"""Users' data as bits: dense, sparse or memory-mapped, read a batch at a time."""
+
+import math
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils.validation import check_array, validate_data
+
+from dostk._simd.arrays import Array, row_batches
+from dostk._validation.checks import check_real, name_runs
+
+# Above this, values look like intensities and not like counts of rare events.
+LARGEST_COUNT = 10
+
+
+class BinaryRows:
+    """Validated rows that are thresholded, or taken as probabilities if ``threshold`` is None."""
+
+    def __init__(self, X: Any, threshold: float | None, *, fitting: bool) -> None:
+        self.X, self.threshold, self.shape = X, threshold, X.shape
+        self.low, self.high = float(X.min()), float(X.max())
+        if threshold is None:
+            if self.low < 0 or self.high > 1:
+                raise ValueError(
+                    f"binarize=None takes values from 0 to 1 as probabilities, but X runs from "
+                    f"{self.low:g} to {self.high:g}. Scale it (divide pixels by 255), or give a "
+                    "threshold."
+                )
+        elif cause := self._mangling(threshold, fitting):
+            warnings.warn(cause, UserWarning, stacklevel=4)
+
+    @classmethod
+    def validate(
+        cls, estimator: Any, X: Any, *, fitting: bool, grey: bool = False, **checks: Any
+    ) -> "BinaryRows":
+        """Read ``X`` for an estimator with a ``binarize`` parameter."""
+        threshold = estimator.binarize
+        if threshold is not None or not grey:
+            threshold = check_real("binarize", threshold, also="None" * grey)
+        X = validate_data(estimator, X, accept_sparse="csr", reset=fitting, **checks)
+        return cls(X, threshold, fitting=fitting)
+
+    def _mangling(self, threshold: float, fitting: bool) -> str | None:
+        low, high = self.low, self.high
+        span = f"X runs from {low:g} to {high:g}"
+        advice = f"Set binarize={(low + high) / 2:g}, or rescale X."
+        if high <= threshold or low > threshold:
+            # A few rows of the right kind may well be all off.
+            if not fitting and (low == high or (low >= 0 and high <= 1 and 0 < threshold < 1)):
+                return None
+            coding = "X is coded 1/2" if (low, high) == (1, 2) else span
+            side = "on" if low > threshold else "off"
+            return (
+                f"{coding}, all on one side of binarize={threshold:g}, so every unit is always "
+                f"{side}. {advice * (low < high)}"
+            ).strip()
+        if 0 < threshold < 1 and low >= 0 and high > LARGEST_COUNT:
+            return (
+                f"{span}, like grey values of 0-255, so binarize={threshold:g} turns on every "
+                f"value that is not 0. {advice}"
+            )
+        if fitting and 0 < threshold < 1 and high == 2:
+            least = self.X.min(axis=0)
+            columns = np.flatnonzero((least.toarray() if sparse.issparse(least) else least) == 1)
+            if len(columns):
+                return f"Columns {name_runs(columns)} of X seem coded 1/2, so they are always on."
+        return None
+
+    def batches(self, widest: int = 1) -> Iterator[tuple[slice, Array]]:
+        """Yield booleans or probabilities, in batches that also suit ``widest`` columns."""
+        for rows in row_batches(self.shape[0], max(self.shape[1], widest)):
+            values = _dense(self.X, rows)
+            yield rows, values if self.threshold is None else _above(values, self.threshold)
+
+    def bits(self) -> Array:
+        bits = np.empty(self.shape, bool)
+        for rows, values in self.batches():
+            bits[rows] = values
+        return bits
+
+    def coding(self) -> Array:
+        """Return the values for off and on, in a type whose products cannot overflow."""
+        if self.X.dtype == bool:
+            return np.array([False, True])
+        low, high, threshold = self.low, self.high, self.threshold
+        if low == -1 and abs(high) == 1:
+            high = 1
+        elif threshold is None or 0 <= threshold < 1 or not low <= threshold < high:
+            low, high = 0, 1
+        return np.array([low, high], np.float64 if self.X.dtype.kind == "f" else np.int64)
+
+
+def check_bits(H: Any, name: str = "H") -> Array:
+    """Return activations that are already 0/1, ±1 or boolean as booleans."""
+    H = check_array(H, accept_sparse="csr", input_name=name)
+    off, bits = -1 if H.min() == -1 else 0, np.empty(H.shape, bool)
+    for rows in row_batches(*H.shape):
+        values = _dense(H, rows)
+        bits[rows] = values == 1
+        wrong = (values != off) & ~bits[rows]
+        if wrong.any():
+            raise ValueError(
+                f"{name} must be 0/1, ±1 or boolean, but holds {values[wrong][0]:g}. Sample or "
+                "threshold the activations first."
+            )
+    return bits
+
+
+def _above(values: Array, threshold: float) -> Array:
+    """Compare bytes as they are, which spares NumPy a copy in double precision."""
+    if values.dtype in (bool, np.uint8):
+        return np.asarray(values.view(np.uint8) > math.floor(min(max(threshold, -1), 255)))
+    return np.asarray(values > threshold)
+
+
+def _dense(X: Any, rows: slice) -> Array:
+    return np.asarray(X[rows].toarray() if sparse.issparse(X) else X[rows])
+
+
+def all_states(n_units: int, start: int = 0, stop: int | None = None) -> Array:
+    """Return states by number, as booleans: bit i of the number is unit i."""
+    return states_of(np.arange(start, 2**n_units if stop is None else stop), n_units)
+
+
+def states_of(numbers: Array, n_units: int) -> Array:
+    return np.asarray(numbers[:, None] >> np.arange(n_units) & 1, bool)

@@ -1,0 +1,1 @@
+"""The archive, with its schemas and upgrades, and writing files safely."""

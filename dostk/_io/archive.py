@@ -1,0 +1,168 @@
+"""dostk's file format: one ``.npz`` of arrays, with a JSON tree that says what they make up.
+
+Only classes with a schema are rebuilt, and only from data, so loading never runs code from a file.
+"""
+
+import json
+import math
+import zipfile
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import Bunch
+
+from dostk._io.files import PathLike, atomic_write
+from dostk._io.npz import DAMAGE, MAX_BYTES, ArchiveError, read_npz
+from dostk._io.schema import SCHEMAS_BY_CLASS, SCHEMAS_BY_NAME
+from dostk._io.upgrades import FORMAT_VERSION, upgrade
+from dostk._simd.arrays import Array
+from dostk._validation.checks import check_limit
+
+_GENERATORS = {"MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64"}
+
+
+def save(obj: Any, path: PathLike) -> None:
+    """Write a dostk estimator or result to a file, atomically and without pickle.
+
+    Parameters
+    ----------
+    obj : object
+        An estimator, a pipeline of dostk's estimators, a result, or lists and dicts of these.
+    path : str or path
+        The file to write, under exactly this name. ``.npz`` is the customary ending.
+
+    See Also
+    --------
+    load : Read the file back.
+    """
+    arrays: dict[str, Array] = {}
+    content = _encode(obj, arrays)
+    text = json.dumps({"format": "dostk", "version": FORMAT_VERSION, "content": content})
+    check_limit("bytes for one file", sum(array.nbytes for array in arrays.values()), MAX_BYTES)
+    arrays["metadata"] = np.frombuffer(text.encode(), np.uint8)
+    with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+
+
+def load(path: PathLike) -> Any:
+    """Read what :func:`save` wrote. No code is run from the file.
+
+    Parameters
+    ----------
+    path : str or path
+        The file to read.
+
+    Returns
+    -------
+    object
+        The estimator or result.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, is not dostk's, or comes from a newer dostk.
+    """
+    arrays = read_npz(path)
+    if "metadata" not in arrays:
+        raise ArchiveError(f"{path} holds arrays, but it was not written by dostk.save.")
+    try:
+        metadata = json.loads(arrays["metadata"].tobytes())
+        if metadata["format"] != "dostk":
+            raise ValueError("the format is not dostk's")
+        if metadata["version"] <= FORMAT_VERSION:
+            return _decode(upgrade(metadata["content"], metadata["version"]), arrays)
+    except DAMAGE as error:
+        raise ArchiveError(f"{path} is damaged: {type(error).__name__}: {error}") from error
+    raise ArchiveError(
+        f"{path} has format version {metadata['version']}, and this dostk reads up to version "
+        f"{FORMAT_VERSION}. Upgrade dostk to open it."
+    )
+
+
+def _encode(value: Any, arrays: dict[str, Array]) -> Any:
+    def each(values: Any) -> list[Any]:
+        return [_encode(item, arrays) for item in values]
+
+    def fields(mapping: dict[str, Any]) -> dict[str, Any]:
+        return dict(zip(mapping, each(mapping.values()), strict=True))
+
+    if isinstance(value, np.ndarray | np.generic):
+        if value.dtype.hasobject:
+            return {"objects": each(value.ravel().tolist()), "shape": value.shape}
+        name = f"a{len(arrays)}"
+        arrays[name] = np.asarray(value)
+        return {"array" if isinstance(value, np.ndarray) else "scalar": name}
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"float": repr(value)}
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, list):
+        return each(value)
+    if isinstance(value, tuple | range):
+        return {"tuple": each(value)}
+    if isinstance(value, dict):
+        return {"bunch" if isinstance(value, Bunch) else "dict": each(map(list, value.items()))}
+    if hasattr(value, "__fspath__"):
+        return str(value.__fspath__())
+    if isinstance(value, np.random.RandomState):
+        return {"random_state": _encode(value.get_state(legacy=False), arrays)}
+    if isinstance(value, np.random.Generator):
+        return {"generator": _encode(value.bit_generator.state, arrays)}
+    if isinstance(value, sparse.csr_array):
+        return {"csr": each([value.data, value.indices, value.indptr]), "shape": value.shape}
+    if type(value) not in SCHEMAS_BY_CLASS:
+        raise TypeError(
+            f"dostk.save cannot store a {type(value).__name__}. It takes dostk's estimators and "
+            "results, pipelines of them, arrays, and lists and dicts of these."
+        )
+    schema = SCHEMAS_BY_CLASS[type(value)]
+    return {"class": schema.name} | {
+        section: fields(content) for section, content in schema.to_state(value).items()
+    }
+
+
+def _decode(node: Any, arrays: dict[str, Array]) -> Any:
+    def fields(mapping: Any) -> dict[str, Any]:
+        return {key: _decode(item, arrays) for key, item in mapping.items()}
+
+    match node:
+        case list():
+            return [_decode(item, arrays) for item in node]
+        case {"array": name}:
+            return arrays[name]
+        case {"scalar": name}:
+            return arrays[name][()]
+        case {"objects": items, "shape": shape}:
+            return np.fromiter(_decode(items, arrays), object).reshape(shape)
+        case {"float": text}:
+            return float(text)
+        case {"tuple": items}:
+            return tuple(_decode(items, arrays))
+        case {"dict": items}:
+            return dict(_decode(items, arrays))
+        case {"bunch": items}:
+            return Bunch(**dict(_decode(items, arrays)))
+        case {"random_state": state} | {"generator": state}:
+            state = _decode(state, arrays)
+            if state["bit_generator"] not in _GENERATORS:
+                raise ValueError("unknown random generator")
+            bits = getattr(np.random, state["bit_generator"])()
+            if "generator" in node:
+                bits.state = state
+                return np.random.Generator(bits)
+            legacy = np.random.RandomState(bits)
+            legacy.set_state(state)
+            return legacy
+        case {"csr": parts, "shape": shape}:
+            matrix = sparse.csr_array(tuple(_decode(parts, arrays)), shape=shape)
+            matrix.check_format(full_check=True)
+            return matrix
+        case {"class": name, **sections}:
+            state = {section: fields(content) for section, content in sections.items()}
+            return SCHEMAS_BY_NAME[name].from_state(state)
+        case dict():
+            raise ValueError(f"unknown entry with keys {sorted(node)}")
+    return node

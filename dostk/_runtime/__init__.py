@@ -1,0 +1,1 @@
+"""Threads, signals, budgets, progress and checkpoints."""

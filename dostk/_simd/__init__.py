@@ -1,0 +1,1 @@
+"""Vectors, instruction sets and random streams."""

@@ -1,3 +1,0 @@
-from dostk._core.simd import Array
-
-def quantize(X: Array, size: float) -> tuple[Array, Array, Array]: ...

@@ -1,0 +1,200 @@
+"""SystemDoS."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from dostk._io.files import PathLike
+from dostk._io.schema import stored
+from dostk._simd.arrays import Array
+from dostk._simd.streams import RandomState, drawing_generator
+from dostk._validation.checks import check_int, check_limit, check_option, check_real, name_runs
+from dostk._validation.fitting import all_or_nothing
+from dostk.sampling._binned import run_binned
+from dostk.sampling._binning import Binning, check_bins, check_range
+from dostk.sampling._curves import make_curve
+from dostk.sampling._draws import equilibrium
+from dostk.sampling._run import Settings, check_outcome
+from dostk.systems import Custom
+from dostk.systems._models import System, as_system, model_of
+
+MAX_DRAWN_SITES = 10**9
+
+
+@stored("SampledSystem", "system binning found extremes energies")
+@dataclass(frozen=True, eq=False)
+class SampledSystem:
+    """What a fit keeps in order to draw states."""
+
+    system: System | None  # None for a Custom, whose functions no file can hold
+    binning: Binning
+    found: Array  # marks levels
+    extremes: Array  # two states, by whose energies the system is recognised
+    energies: Array
+    custom: Custom | None = None
+
+
+@stored(
+    "SystemDoS",
+    "dos_ ground_state_ ground_energy_ converged_ n_steps_ n_round_trips_ resumed_from_step_",
+    "_sampled",
+)
+class SystemDoS(BaseEstimator):
+    """Count the states of a spin system at each energy, by flat-histogram sampling.
+
+    Annealing finds the range of the energy. The sampler of :class:`WangLandauDoS` then measures
+    every level to ``tol``, and ``dos_.thermodynamics`` gives averages at any temperature.
+
+    Parameters
+    ----------
+    tol : float, default=0.05
+        The run stops when no level's entropy has a larger standard error, in nats.
+    bins : "auto", int or array-like, default="auto"
+        "auto" gives each energy of a grid its own level, and bins other energies: 100 bins, or
+        four per nat of the total entropy. An integer is the number of bins over the range found,
+        or over ``energy_range``; an array gives evenly spaced edges. The bins shape the curve
+        alone. They do not bias ``thermodynamics``.
+    energy_range : (float, float) or None, default=None
+        The lowest and highest energy wanted; either may be infinite. The entropy stays absolute,
+        and other levels are NaN.
+    schedule : "adaptive", default="adaptive"
+        The classic protocol is for networks only.
+    n_walkers, n_windows, max_steps, max_time, checkpoint_dir, n_jobs, random_state, verbose
+        As in :class:`WangLandauDoS`.
+
+    Attributes
+    ----------
+    dos_ : DensityOfStates
+        The entropy at ``dos_.energies``, from the lowest level found to the highest.
+    ground_state_ : ndarray of shape (n_sites,)
+        The state of lowest energy that was seen. Sampling cannot prove that there is none lower.
+    ground_energy_ : float
+        Its energy.
+    converged_ : bool
+        False if the budget ran out first; a ``ConvergenceWarning`` then names the doubtful levels.
+    n_steps_, n_round_trips_, resumed_from_step_ : int
+        As in :class:`WangLandauDoS`.
+
+    Examples
+    --------
+    >>> from dostk import SystemDoS
+    >>> from dostk.systems import Ising
+    >>> model = SystemDoS(tol=0.02, random_state=0).fit(Ising.lattice((4, 4)))
+    >>> model.dos_.min_energy, round(np.exp(model.dos_.entropy[0]))
+    (-32.0, 2)
+    """
+
+    def __init__(
+        self,
+        *,
+        tol: float = 0.05,
+        bins: Any = "auto",
+        energy_range: tuple[float, float] | None = None,
+        schedule: str = "adaptive",
+        n_walkers: int | str = "auto",
+        n_windows: int | str = "auto",
+        max_steps: int | str = "auto",
+        max_time: float | None = None,
+        checkpoint_dir: PathLike | None = None,
+        n_jobs: int | None = None,
+        random_state: RandomState = None,
+        verbose: int = 0,
+    ) -> None:
+        self.tol = tol
+        self.bins = bins
+        self.energy_range = energy_range
+        self.schedule = schedule
+        self.n_walkers = n_walkers
+        self.n_windows = n_windows
+        self.max_steps = max_steps
+        self.max_time = max_time
+        self.checkpoint_dir = checkpoint_dir
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    @all_or_nothing
+    def fit(self, system: Any, y: None = None) -> Self:
+        """Estimate the density of states.
+
+        Parameters
+        ----------
+        system : Ising, Potts, Custom, PairwiseIsing or StackedRBM
+            A system from :mod:`dostk.systems`, or a fitted model. A model's energy is minus the
+            unnormalised log-probability of a row of data, so ``beta=1`` is the model itself. A
+            stack must have one layer, whose hidden units are summed out.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
+        check_option("schedule", self.schedule, ("adaptive",))
+        settings, system = Settings.of(self), as_system(system)
+        bins, ends = check_bins(self.bins), check_range(self.energy_range)
+        model, binning, wanted, outcome, extremes = run_binned(
+            model_of(system), bins, ends, settings
+        )
+
+        energies = model.energy(extremes)
+        self.dos_ = make_curve(outcome, model, wanted, binning, "energy", energies, model.rounding)
+        self.ground_state_, self.ground_energy_ = model.decode(extremes[0]), float(energies[0])
+        found = wanted & (outcome.log_share[:, 0] > -np.inf)
+        custom = system if isinstance(system, Custom) else None
+        plain = None if custom else system
+        self._sampled = SampledSystem(plain, binning, found, extremes, energies, custom)
+        _, self.n_steps_, self.n_round_trips_, self.resumed_from_step_ = outcome.status
+        ranges = {"energy_range": self.energy_range}
+        self.converged_ = check_outcome(outcome, model, wanted, settings.title, ranges, "state")
+        return self
+
+    def sample_states(
+        self, energy: float, n: int = 1, *, random_state: RandomState = None, system: Any = None
+    ) -> Array:
+        """Draw states uniformly, with replacement, from one level or bin.
+
+        Parameters
+        ----------
+        energy : float
+            A level that the fit found, or any energy within a bin.
+        n : int, default=1
+            How many to draw.
+        random_state : int, RandomState, Generator or None, default=None
+            None falls back on the estimator's.
+        system : Custom or None, default=None
+            Needed only after :func:`dostk.load`, because files do not hold functions.
+
+        Returns
+        -------
+        ndarray of shape (n, n_sites)
+            The states, written as the system writes them, or as a model's data were.
+        """
+        check_is_fitted(self)
+        fit, n = self._sampled, check_int("n", n)
+        check_limit("sites to draw", n * self.dos_.n_weights, MAX_DRAWN_SITES)
+        binning, levels = fit.binning, fit.binning.levels
+        (index,) = binning.bin_of(np.array([check_real("energy", energy)]))
+        wanted = fit.found & (binning.bin_of(levels.middles) == index) & (index >= 0)
+        if not wanted.any():
+            found = name_runs(
+                np.flatnonzero(np.isfinite(self.dos_.entropy)), names=self.dos_.energies
+            )
+            raise ValueError(
+                f"The fit found no state with the energy {energy:g}. Its levels are: "
+                f"{found or 'none'}; see dos_.energies."
+            )
+        source = (fit.system or fit.custom) if system is None else as_system(system)
+        if source is None:
+            raise ValueError("A file holds no function, so pass the Custom system as system=.")
+        model = model_of(source).on(levels, fit.energies)
+        same = model.n_sites == self.dos_.n_weights and model.log_volume == self.dos_.log_volume
+        if not same or not np.allclose(model.energy(fit.extremes), fit.energies, 0, levels.unit):
+            raise ValueError("This is not the system that was fitted: its energies differ.")
+        rng = drawing_generator(random_state, self.random_state, "states")
+        with equilibrium(model, wanted, Settings.of(self), self.n_steps_, rng) as walkers:
+            return model.decode(walkers.from_wanted(n))

@@ -1,0 +1,1 @@
+"""Networks, their arithmetic and their kernels."""

@@ -1,0 +1,3 @@
+from dostk._simd.arrays import Array
+
+def quantize(X: Array, size: float) -> tuple[Array, Array, Array]: ...

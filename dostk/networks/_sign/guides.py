@@ -1,0 +1,57 @@
+"""The collective variables of a sign network.
+
+The number of errors E is a poor guide to rare levels: it is flat almost everywhere, and solutions
+are isolated. A clipped hinge also measures how badly each row fails, up to a cap, so it slopes
+toward solutions and is 0 exactly on them. Its mirror image leads toward E = P. But where no
+solution exists, the networks with the fewest errors need not have a low hinge, so walkers steer
+by E as well.
+"""
+
+import math
+
+from dostk._simd.arrays import Array
+from dostk._simd.dispatch import load_kernels
+from dostk.networks._sign.architecture import SignNetwork, row_norm
+from dostk.sampling._variables import CollectiveVariables, Variable
+
+kernels = load_kernels("networks._sign._kernels")
+
+# A row's cost stops growing at this many standard deviations of the output's sum. The hinge
+# climbs in steps of about HINGE_STEP of them. Outputs of hidden units move in whole steps.
+HINGE_CAP = 0.5
+HINGE_CAP_BEHIND_HIDDEN_UNITS = 1.0
+HINGE_STEP = 0.06
+MAX_HINGE_BINS = 2**12
+MAX_HINGE_CELLS = 2**15
+
+
+def make_variables(
+    network: SignNetwork, n_rows: int, n_values: int, symmetric: bool
+) -> CollectiveVariables:
+    """Each variable's parameters are the fields of the kernel's ``Hinge``."""
+    sizes = network.sizes
+    if len(sizes) == 2:
+        spread, cap = row_norm(sizes[0]) / 2, HINGE_CAP
+    else:
+        spread, cap = math.sqrt(sizes[-2]) / 2, HINGE_CAP_BEHIND_HIDDEN_UNITS
+    shift = max(round(math.log2(HINGE_STEP * spread)), 0)
+    # Below 2^27, a group of clipped margins cannot overflow in either width.
+    height = min(max(round(cap * spread / 2**shift), 2), (2**27 >> shift) - 1)
+    padding = height * (-n_rows % kernels.GROUP) if network.is_perceptron else 0
+    most_bins = max(min(MAX_HINGE_BINS, MAX_HINGE_CELLS // n_values), 8)
+    coarsen = (height * n_rows // most_bins).bit_length()
+    n_bins, offset = (height * n_rows >> coarsen) + 2, 2**coarsen - 1
+    variables = [
+        Variable(n_rows + 1, parameters=(-1, 0, 0, 0)),
+        Variable(n_bins, coarsen, offset, (-height << shift, 0, 0, shift)),
+        Variable(n_bins, coarsen, offset - padding, (-1, (height << shift) - 1, -1, shift)),
+    ]
+    return CollectiveVariables.of(variables, n_values, symmetric)
+
+
+def for_int16(table: Array) -> Array:
+    """Scale the hinges' ends and shifts to 16-bit margins."""
+    table = table.copy()
+    table[1:, :2] >>= kernels.INT16_SHIFT
+    table[1:, 3] -= kernels.INT16_SHIFT
+    return table

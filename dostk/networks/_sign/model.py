@@ -1,0 +1,113 @@
+"""A sign network on its rows, as the sampler and the kernels see it."""
+
+import math
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dostk._simd.arrays import Array, round_up
+from dostk._simd.dispatch import load_kernels
+from dostk.networks._sign.data import SignData, check_consistency
+from dostk.networks._sign.guides import for_int16, make_variables
+from dostk.sampling._levels import Levels
+from dostk.sampling._model import Model, Sweep, Walkers
+
+kernels = load_kernels("networks._sign._kernels")
+
+PADDING_MARGIN = 2**28
+# Past this width, too many 16-bit margins are within their rounding error of zero.
+MAX_INT16_FEATURES = 256
+# Walkers are recorded once per unit, or after this many proposals in units with many inputs.
+SHORT_PARTIAL_SWEEP = 32
+# A proposal costs about as much as (rows + OVERHEAD_IN_ROWS) row updates.
+OVERHEAD_IN_ROWS = 100
+
+
+class Int16Rows(NamedTuple):
+    columns: Array
+    offsets: Array
+    doubts: Array  # minus the bound on each row's rounding error
+
+
+class SignModel(Model):
+    """The rows as the kernels read them; ``_sums.pxi`` defines sums and margins."""
+
+    def __init__(self, data: SignData) -> None:
+        self.data = data
+        self.network = network = data.network
+        self.reference = data.reference
+        self.n_rows = data.n_train
+        self.n_test_rows = len(data.rows) - data.n_train
+        self.test_start = round_up(self.n_rows, kernels.GROUP)
+        self.n_values = 1 + (self.n_test_rows if data.reference is None else network.n_weights)
+        check_consistency(data)
+
+        weights_per_layer = [below * above for below, above in pairwise(network.sizes)]
+        self.layout = np.array(
+            [network.sizes, np.cumsum([0, *network.sizes[1:]]), np.cumsum([0, *weights_per_layer])],
+            np.int32,
+        )
+
+        totals = data.rows.sum(axis=1, dtype=np.int64)
+        # Half a factor puts the threshold midway between two sums that the row can take.
+        offsets = data.factors // 2 - data.factors * (totals // data.factors // 2 + 1)
+        places = np.r_[: self.n_rows, self.test_start : self.test_start + self.n_test_rows]
+        stride = round_up(self.test_start + self.n_test_rows)
+        self.columns = np.zeros((network.sizes[0], stride), np.int32)
+        self.columns[:, places] = data.rows.T
+        self.labels = np.zeros(stride, np.int32)
+        self.labels[places] = data.labels
+        if network.is_perceptron:
+            self.columns *= 2 * self.labels - 1
+            offsets = np.where(data.labels == 1, offsets, -offsets - 1)
+        self.offsets = np.full(stride, PADDING_MARGIN, np.int32)
+        self.offsets[places] = offsets
+
+        # Negating the output weights turns E errors into P - E, unless an output can be zero.
+        parities = totals // data.factors if len(network.sizes) == 2 else network.sizes[-2]
+        ties = np.any(parities % 2 == 0)
+        self.symmetric = bool(network.sizes[-1] == 1 and not ties and self.n_values == 1)
+
+        self.n_sites, self.log_volume = network.n_weights, network.n_weights * math.log(2)
+        self.levels = Levels.integers(self.n_rows)
+        self.variables = make_variables(network, self.n_rows, self.n_values, self.symmetric)
+        self.int16_table = for_int16(self.variables.table)
+        self.can_approximate = network.is_perceptron and network.sizes[0] <= MAX_INT16_FEATURES
+        self.step_cost = len(data.rows) + OVERHEAD_IN_ROWS
+        self.working_bytes = 4 * stride * (sum(network.sizes[1:]) + 5)
+        units = [
+            (int(self.layout[2, layer]) + unit * below, below, layer, unit)
+            for layer, (below, above) in enumerate(pairwise(network.sizes))
+            for unit in range(above)
+        ]
+        self.sweep = Sweep(units, SHORT_PARTIAL_SWEEP)
+
+    def draw(self, rng: np.random.Generator, *shape: int) -> Array:
+        return self.network.draw(rng, *shape)
+
+    def energy(self, states: Array) -> Array:
+        train = slice(self.n_rows)
+        return self.network.evaluate(self.data.rows[train], states, self.data.labels[train])[0]
+
+    def walkers(self, states: Array, approximate: bool = False) -> Walkers:
+        return kernels.Walkers(self, states, approximate)
+
+    def fingerprint(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+        data = self.data
+        arrays = data.rows, data.factors, data.labels, data.reference
+        return arrays, (self.network.sizes, self.n_rows)
+
+    def mirror(self, states: Array) -> Array:
+        return self.network.mirror(states)
+
+    @cached_property
+    def int16(self) -> Int16Rows:
+        scale = 2.0**-kernels.INT16_SHIFT
+        columns = np.rint(self.columns * scale)
+        residuals = self.columns * scale - columns
+        offsets = np.floor(self.offsets * scale + residuals.sum(axis=0) / 2)
+        doubts = -np.ceil(np.abs(residuals).sum(axis=0) / 2) - 1
+        # Single entries may wrap around; every sum that occurs is in range.
+        return Int16Rows(*(a.astype(np.int64).astype(np.int16) for a in (columns, offsets, doubts)))

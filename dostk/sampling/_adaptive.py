@@ -1,0 +1,180 @@
+"""The adaptive schedule: learn a bias, freeze it, measure.
+
+The walk goes in rounds. While *learning*, each round's visits correct the bias, and rounds
+lengthen until walkers make round trips between the bulk and every level found. Then the bias
+is frozen for *measuring*, and after each round the jackknife gives a standard error. If the
+frozen bias proves poor, say because a new level traps the walkers, learning starts again.
+
+The rounds do not depend on ``tol``, the budget or the clock, which only say where to stop. So a
+stopped run can be taken further, and it ends as if it had never stopped.
+"""
+
+import math
+
+import numpy as np
+
+from dostk._runtime.parallel import Workers
+from dostk._simd.arrays import Array
+from dostk.sampling._bias import design_bias, mismatch
+from dostk.sampling._estimate import count_trips
+from dostk.sampling._model import Model
+from dostk.sampling._state import AdaptiveState
+from dostk.sampling._walkers import Team, exchange_interval
+from dostk.sampling._windows import plan_windows
+
+# Round trips per lane, to every wanted level, before freezing and before an error is believed.
+TRIPS_TO_FREEZE = 0.5
+TRIPS_TO_CONVERGE = 3
+# The share of the walkers' time that a frozen bias may misplace.
+MISMATCH_TO_FREEZE = 0.3
+MISMATCH_TO_RELEARN = 0.4
+# The nats by which a level's frozen bias may fall short.
+STARVED = 2.5
+# The share of visits at which approximate costs may miscount before exact ones take over.
+MOST_MISCOUNTED = 0.15
+
+
+class AdaptiveWalk:
+    """The schedule as a job for ``run_job``, whose unit of work is a partial sweep of every walker.
+
+    ``known`` marks levels that are known to hold states. The run does not converge without them.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        state: AdaptiveState,
+        workers: Workers,
+        tol: float,
+        max_steps: int,
+        known: Array | None = None,
+    ) -> None:
+        self.model, self.state, self.tol = model, state, tol
+        self.max_partial_sweeps = max(
+            model.sweep.partial_sweeps_in(max_steps // state.n_walkers), 1
+        )
+        self.known = np.zeros_like(state.found) if known is None else known
+        self.team = Team(model, workers)
+        self._tables = state.tables()
+        self._latest_error = state.error
+        self.outgrown = state.n_partial_sweeps == state.round_end and self.has_outgrown()
+
+    @property
+    def n_steps(self) -> int:
+        return self.model.sweep.steps_in(self.state.n_partial_sweeps) * self.state.n_walkers
+
+    @property
+    def converged(self) -> bool:
+        return self.state.error <= self.tol
+
+    def is_finished(self) -> bool:
+        spent = self.state.n_partial_sweeps >= self.max_partial_sweeps
+        return self.converged or spent or self.outgrown
+
+    def has_outgrown(self) -> bool:
+        """Say whether walkers have met energies for which the model's levels have no place."""
+        levels, blocks = self.model.levels, self.state.blocks
+        return any(levels.are_outgrown(block.part_visits, block.part_moments) for block in blocks)
+
+    def has_overshot(self) -> bool:
+        """Say whether a fresh run with this ``tol`` and budget would have stopped earlier."""
+        return (
+            self.state.least_earlier_error <= self.tol
+            or self.state.n_partial_sweeps > self.max_partial_sweeps
+        )
+
+    def advance(self, most: int) -> int:
+        state = self.state
+        if state.n_partial_sweeps == state.round_end:
+            self._plan_round()
+        count = min(most, min(state.round_end, self.max_partial_sweeps) - state.n_partial_sweeps)
+        state.blocks = self.team.advance(state.blocks, self._tables, state.n_partial_sweeps, count)
+        state.n_partial_sweeps += count
+        if state.n_partial_sweeps == state.round_end:
+            self.outgrown = self.has_outgrown()
+            if state.phase == "measuring":
+                state.error = self._latest_error = self._largest_error()
+        return count
+
+    def report(self) -> tuple[float, str]:
+        state, error = self.state, self._latest_error
+        if state.phase == "measuring" and error < math.inf:
+            return (self.tol / max(error, self.tol)) ** 2, f"error {error:.3f}, tol {self.tol:g}"
+        lowest = np.flatnonzero(state.found)[:1] // state.variables.n_values
+        reach = f" down to E = {self.model.levels.name(lowest)}" if len(lowest) else ""
+        return 0.0, f"{state.phase}{reach}; error unknown, tol {self.tol:g}"
+
+    def _largest_error(self) -> float:
+        state = self.state
+        trips = count_trips(state.blocks, state.variables)
+        judged = state.judged(state.found | self.known | (trips > 0))
+        if trips[judged].min() < TRIPS_TO_CONVERGE * state.n_lanes:
+            return math.inf
+        estimate = state.estimate()
+        found = state.found | (estimate.log_share > -np.inf)
+        return float(estimate.se[state.judged(found)].max())
+
+    def _plan_round(self) -> None:
+        state = self.state
+        state.least_earlier_error = min(state.least_earlier_error, state.error)
+        state.error = math.inf
+        if state.phase == "settling":
+            self._clear_tallies()
+            state.phase = "measuring"
+        elif (
+            state.phase == "learning"
+            or state.n_partial_sweeps - state.frozen_at >= state.next_review
+        ):
+            self._review()
+        length = state.n_partial_sweeps - state.frozen_at
+        # A check after every further tenth overshoots by a twentieth, on average.
+        state.round_end = state.n_partial_sweeps + (
+            max(length // 10, 16) if length else state.round_length
+        )
+
+    def _review(self) -> None:
+        """Compare the bias with the one that the tallies suggest, and keep or replace it."""
+        state, variables = self.state, self.state.variables
+        length = state.n_partial_sweeps - state.frozen_at
+        histogram = state.updated_histogram()
+        better = design_bias(histogram, self.model, state.wanted)
+        misplaced = mismatch(histogram, state.bias, better)
+        n_miscounted = sum(int(block.miscounted[0]) for block in state.blocks)
+        miscounted = n_miscounted > MOST_MISCOUNTED * length * state.n_walkers
+        found = histogram.log_density[: variables.n_levels] > -np.inf
+        judged = state.judged(found)
+        fewest_trips = count_trips(state.blocks, variables)[state.judged(found | self.known)].min()
+
+        if state.phase == "measuring":
+            state.next_review = 2 * length
+            shortfall = (better - state.bias)[: variables.n_levels][judged].max()
+            if misplaced < MISMATCH_TO_RELEARN and shortfall < STARVED and not miscounted:
+                return
+
+        if state.fallback is None or length >= state.fallback.n_partial_sweeps:
+            state.fallback = state.estimate(detailed=True)
+        growth = self.model.exploring_growth if np.any(judged & ~state.found) else 1.5
+        state.round_length = int(state.round_length * growth)
+        state.histogram, state.bias = histogram, better
+        state.approximate = state.approximate and not miscounted
+        state.outside = np.zeros_like(state.outside)
+        state.phase = "learning"
+        travelled = fewest_trips >= TRIPS_TO_FREEZE * state.n_lanes
+        if travelled and misplaced < MISMATCH_TO_FREEZE and not miscounted:
+            self._freeze()
+        self._clear_tallies()
+        self._tables = state.tables()
+
+    def _freeze(self) -> None:
+        state, n_windows = self.state, len(self.state.outside)
+        state.phase = "measuring"
+        if n_windows > 1:
+            state.phase = "settling"
+            state.outside = plan_windows(state.histogram, state.variables, state.bias, n_windows)
+            state.round_length = max(state.round_length, 4 * exchange_interval(self.model))
+        state.next_review = 2 * state.round_length
+
+    def _clear_tallies(self) -> None:
+        self.state.frozen_at = self.state.n_partial_sweeps
+        for block in self.state.blocks:
+            block.clear_tallies()

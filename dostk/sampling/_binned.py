@@ -1,0 +1,114 @@
+"""Models whose levels are not known beforehand: find the range, lay the levels, and run.
+
+Annealing gives the range. If the walk then meets an energy beyond the levels, or off their grid,
+it starts again on levels that have a place for it.
+"""
+
+import copy
+import time
+from abc import abstractmethod
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from dostk._runtime.progress import Progress
+from dostk._simd.arrays import Array
+from dostk._simd.streams import make_generator
+from dostk.sampling._annealing import anneal
+from dostk.sampling._binning import Binning, Bins, Range, plan_binning
+from dostk.sampling._levels import Levels
+from dostk.sampling._model import Model
+from dostk.sampling._outcome import Outcome
+from dostk.sampling._run import Settings, run_adaptive
+
+# With no bounds, annealing can follow the energy this many spreads away from that of random states.
+SCOUTING_REACH = 2**12
+MOST_ATTEMPTS = 30
+
+
+class BinnedModel(Model):
+    """A model that can be put on any levels."""
+
+    bounds: Range | None = None  # rigorous ones
+    centre: float | None = None  # the energy about which ``mirror`` reflects, if it does
+    n_auto_bins: int
+    most_steps: int  # the most levels of a grid that are worth keeping apart
+    rounding: float  # how far the kernel's energies may be off; ``adopt`` sets it
+    seen: Array  # the energies that the levels were planned from
+
+    @abstractmethod
+    def grid_step(self, energies: Array) -> float | None:
+        """Return the spacing of the grid that all energies lie on, given some; None if none."""
+
+    @abstractmethod
+    def adopt(self, levels: Levels) -> None:
+        """Prepare the kernel's arrays, so that its costs are in ``levels.unit``."""
+
+    def decode(self, states: Array) -> Array:
+        """Return states as users write them, in a type whose products cannot overflow."""
+        return states.astype(np.int64)
+
+    def on(self, levels: Levels, seen: Array) -> Self:
+        """Return a copy that is ready to be sampled on these levels."""
+        model, middle = copy.copy(self), levels.origin + levels.width * levels.count / 2
+        centred = self.centre is not None and abs(middle - self.centre) < 1e-6 * levels.width
+        model.levels, model.seen = levels, seen
+        model.variables = levels.variables(symmetric=centred and levels.on_grid)
+        model.adopt(levels)
+        return model
+
+
+class BinnedRun(NamedTuple):
+    model: BinnedModel
+    binning: Binning
+    wanted: Array
+    outcome: Outcome
+    extremes: Array  # the lowest and the highest state seen
+
+
+def run_binned(model: BinnedModel, bins: Bins, ends: Range, settings: Settings) -> BinnedRun:
+    started, rng = time.monotonic(), make_generator(settings.random_state, "annealing")
+    # The levels name a checkpoint, so where there is one they must not depend on the clock.
+    patience = settings.max_time if settings.checkpoint_dir is None else None
+    with Progress(settings.title, settings.verbose) as progress:
+        states = anneal(_for_scouting(model, rng), rng, progress, patience and patience / 2)
+    extremes, seen = _extremes(model, states)
+    refuted = None
+    for _ in range(MOST_ATTEMPTS):
+        span, step = (float(seen.min()), float(seen.max())), model.grid_step(seen)
+        if step == 0:
+            step = abs(span[0]) or 1.0  # a single energy so far
+        if step is not None and (step == refuted or np.ptp(seen) > step * model.most_steps):
+            step = None
+        binning = plan_binning(span, model.bounds, step, model.n_auto_bins, bins, ends)
+        placed, wanted = model.on(binning.levels, seen), binning.wanted(ends)
+        known = np.isin(np.arange(len(wanted)), placed.levels_of(extremes)) & wanted
+        left = settings.max_time and max(settings.max_time - (time.monotonic() - started), 1e-9)
+        outcome = run_adaptive(placed, wanted, settings._replace(max_time=left), known)
+        extremes, more = _extremes(model, np.concatenate([extremes, np.asarray(outcome.extremes)]))
+        if outcome.outgrown_parts is None:
+            return BinnedRun(placed, binning, wanted, outcome, extremes)
+        strays = binning.levels.strays(outcome.outgrown_parts)
+        seen, refuted = np.r_[seen, more, strays], step if len(strays) else refuted
+    raise ValueError(
+        f"The range of the energy grew {MOST_ATTEMPTS} times, to {span[0]:g} to {span[1]:g}, and "
+        "has not settled. Bound the energy, or take its logarithm."
+    )
+
+
+def _for_scouting(model: BinnedModel, rng: np.random.Generator) -> BinnedModel:
+    """Put the model on levels that are surely wide enough, for their fine unit."""
+    energies = model.energy(model.draw(rng, 32))
+    spread = float(energies.std()) or abs(float(energies[0])) or 1.0
+    middle, reach = float(energies.mean()), SCOUTING_REACH * spread
+    low, high = model.bounds or (middle - reach, middle + reach)
+    width = (high - low) / (2 * SCOUTING_REACH) or spread
+    return model.on(Levels.spanning(low - width, width, 2 * SCOUTING_REACH + 2, False), energies)
+
+
+def _extremes(model: BinnedModel, states: Array) -> tuple[Array, Array]:
+    """Return the lowest and highest of some states and their mirror images, and all energies."""
+    if model.centre is not None:
+        states = np.concatenate([states, model.mirror(states)])
+    energies = model.energy(states)
+    return states[[energies.argmin(), energies.argmax()]], energies

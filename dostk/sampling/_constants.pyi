@@ -1,0 +1,9 @@
+MOST_VARIABLES: int
+LONGEST_PARTIAL_SWEEP: int
+N_KEPT: int
+N_PARAMETERS: int
+OFFSET: int
+SHIFT: int
+LAST: int
+START: int
+N_COLUMNS: int

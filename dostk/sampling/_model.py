@@ -1,0 +1,100 @@
+"""What a model tells the sampler. ``docs/development.md`` shows how to add one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from itertools import pairwise
+from typing import Any, Protocol
+
+import numpy as np
+
+from dostk._simd.arrays import LANES, Array
+from dostk.sampling._constants import LONGEST_PARTIAL_SWEEP
+from dostk.sampling._levels import Levels
+from dostk.sampling._variables import CollectiveVariables
+
+
+class Sweep:
+    """The moves: one pass over the sites, cut into partial sweeps with a record after each.
+
+    A run is (first site, number of sites, any integers for the kernel). Runs that are too long for
+    one partial sweep are cut into pieces of about ``piece`` sites; the result is ``plans``.
+    """
+
+    def __init__(self, runs: Iterable[tuple[int, ...]], piece: int = 64) -> None:
+        plans = []
+        for first, length, *rest in runs:
+            count = 1 if length <= LONGEST_PARTIAL_SWEEP else length // piece
+            edges = [first + index * length // count for index in range(count + 1)]
+            plans += [(start, stop - start, *rest) for start, stop in pairwise(edges)]
+        self.plans = np.array(plans, np.int32)
+        self._steps_before = np.r_[0, np.cumsum(self.plans[:, 1])]
+
+    def __len__(self) -> int:
+        return len(self.plans)
+
+    def steps_in(self, n_partial_sweeps: int) -> int:
+        """Return the proposals that one walker makes in its first partial sweeps."""
+        sweeps, rest = divmod(n_partial_sweeps, len(self))
+        return sweeps * int(self._steps_before[-1]) + int(self._steps_before[rest])
+
+    def partial_sweeps_in(self, n_steps: int) -> int:
+        sweeps, rest = divmod(n_steps, int(self._steps_before[-1]))
+        return sweeps * len(self) + int(np.searchsorted(self._steps_before, rest, "right")) - 1
+
+
+class Walkers(Protocol):
+    """A kernel's sixteen states; ``_walkers.pxi`` documents the methods."""
+
+    def costs(self) -> Array: ...
+
+    def anneal(self, seeds: Array, beta: float, first: int, count: int) -> None: ...
+
+    def walk(self, block: Any, tables: Any, window: int, first: int, count: int) -> None: ...
+
+
+class Model(ABC):
+    """A space of states with an energy. A state is ``n_sites`` numbers that only it reads."""
+
+    n_sites: int
+    log_volume: float  # the log of the number of states
+    levels: Levels
+    variables: CollectiveVariables
+    sweep: Sweep
+    step_cost: int  # the time of a proposal, in about 30 ps; it sets the default budget
+    working_bytes = 0  # what the kernel needs per walker, beside the state
+
+    can_approximate = False  # whether the kernel has faster, approximate costs to steer by
+    holds_gil = False
+    # Unbiased time per level, in units of the biased time of one. It falls on the peak, and keeps
+    # the probabilities and moments precise.
+    bulk_effort = 2.0
+    # The factor by which a round of learning is longer than the last, if that found new levels.
+    exploring_growth = 1.1
+
+    @abstractmethod
+    def draw(self, rng: np.random.Generator, *shape: int) -> Array:
+        """Return independent states from the whole volume, of shape ``(*shape, n_sites)``."""
+
+    @abstractmethod
+    def energy(self, states: Array) -> Array:
+        """Return the energy of each row, in plain NumPy. The tests hold the kernel to this."""
+
+    @abstractmethod
+    def walkers(self, states: Array, approximate: bool = False) -> Walkers:
+        """Hand states of shape (n_sites, 16) to the kernel."""
+
+    @abstractmethod
+    def fingerprint(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+        """Return the arrays and the plain values that tell this model's checkpoints from others."""
+
+    def mirror(self, states: Array) -> Array:
+        """If ``variables.symmetric``, return the states as far from the top as these are high."""
+        raise TypeError(f"{type(self).__name__} has no symmetry.")
+
+    def levels_of(self, states: Array) -> Array:
+        """Return the level of each row, as the kernel counts it."""
+        costs = []
+        for start in range(0, len(states), LANES):
+            lanes = np.resize(states[start : start + LANES], (LANES, self.n_sites))
+            costs.append(self.walkers(lanes.T.copy()).costs())
+        return self.variables.level_of(np.concatenate(costs)[: len(states)])

@@ -1,0 +1,174 @@
+"""A whole run: its settings, its checkpoint, its workers, and the warning if it falls short."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from dostk._io.files import PathLike
+from dostk._runtime.parallel import Workers, count_jobs
+from dostk._runtime.progress import Progress
+from dostk._runtime.running import (
+    SLICE_SECONDS,
+    Checkpoint,
+    Job,
+    check_checkpointing,
+    fingerprint,
+    run_job,
+)
+from dostk._simd.arrays import LANES, Array
+from dostk._simd.streams import RandomState, make_generator
+from dostk._validation.checks import check_int, check_limit, check_real, check_verbose, is_auto
+from dostk.sampling._adaptive import AdaptiveWalk
+from dostk.sampling._constants import N_KEPT
+from dostk.sampling._model import Model
+from dostk.sampling._outcome import Outcome, conclude
+from dostk.sampling._state import AdaptiveState
+
+AUTO_WALKERS = 32
+MAX_WALKERS = 2**16
+MAX_WINDOWS = 64
+MAX_WALKER_BYTES = 16 * 2**30
+AUTO_WORK = 2 * 10**13  # in units of Model.step_cost: some ten minutes
+CLUSTER_SLICE_SECONDS = 0.6
+
+
+class Settings(NamedTuple):
+    """An estimator's run parameters, checked."""
+
+    title: str
+    tol: float
+    n_blocks: int
+    n_windows: int
+    max_steps: int | None  # None is "auto"
+    max_time: float | None
+    checkpoint_dir: PathLike | None
+    n_jobs: int | None
+    random_state: RandomState
+    verbose: bool
+    stop: tuple[Any, Any]  # tol and max_steps as the user wrote them, which name a checkpoint
+
+    @classmethod
+    def of(cls, estimator: Any) -> Self:
+        walkers = AUTO_WALKERS if is_auto(estimator.n_walkers) else estimator.n_walkers
+        windows = 1 if is_auto(estimator.n_windows) else estimator.n_windows
+        steps, seconds = estimator.max_steps, estimator.max_time
+        whole = int(steps) if isinstance(steps, float) and steps.is_integer() else steps
+        if seconds is not None:
+            check_real("max_time", seconds, 0, strict=True, also="None")
+        count_jobs(estimator.n_jobs)
+        check_checkpointing(estimator.checkpoint_dir, estimator.random_state)
+        return cls(
+            title=type(estimator).__name__,
+            tol=check_real("tol", estimator.tol, 0, strict=True),
+            n_blocks=-(-check_int("n_walkers", walkers, 1, MAX_WALKERS, "'auto'") // LANES),
+            n_windows=check_int("n_windows", windows, 1, MAX_WINDOWS, "'auto'"),
+            max_steps=None if is_auto(steps) else check_int("max_steps", whole, also="'auto'"),
+            max_time=seconds,
+            checkpoint_dir=estimator.checkpoint_dir,
+            n_jobs=estimator.n_jobs,
+            random_state=estimator.random_state,
+            verbose=check_verbose(estimator.verbose),
+            stop=(estimator.tol, steps),
+        )
+
+    def budget(self, model: Model, n_lanes: int = LANES) -> int:
+        """Return the most proposals, for a schedule that fills ``n_lanes`` of the vectors."""
+        auto = AUTO_WORK // model.step_cost // (LANES // n_lanes)
+        return min(self.max_steps or auto, 2**62)
+
+
+class Schedule(Job, Protocol):
+    @property
+    def n_steps(self) -> int: ...
+
+    def has_overshot(self) -> bool: ...
+
+
+S = TypeVar("S", bound=Schedule)
+
+
+def run_adaptive(
+    model: Model, wanted: Array, settings: Settings, known: Array | None = None
+) -> Outcome:
+    """Sample until the ``wanted`` cells of the energy reach ``tol``, or the budget is spent."""
+    n_blocks, n_windows, budget = settings.n_blocks, settings.n_windows, settings.budget(model)
+    _check_memory(model, n_blocks * n_windows * LANES)
+    rng = make_generator(settings.random_state, "walk")
+    choosing = rng.spawn(1)[0]
+    with Workers(settings.n_jobs, n_blocks, model, not model.holds_gil) as workers:
+        walk, resumed_from = resume_and_run(
+            lambda state: AdaptiveWalk(model, state, workers, settings.tol, budget, known),
+            AdaptiveState.start(model, wanted, n_blocks, n_windows, rng),
+            (model, wanted, (n_blocks, n_windows)),
+            settings,
+            CLUSTER_SLICE_SECONDS if workers.remote else SLICE_SECONDS,
+        )
+    return conclude(walk, resumed_from, choosing)
+
+
+def resume_and_run(
+    make: Callable[[Any], S],
+    fresh: Any,
+    identity: tuple[Model, Array, tuple[Any, ...]],
+    settings: Settings,
+    slice_seconds: float = SLICE_SECONDS,
+) -> tuple[S, int]:
+    """Run the schedule that ``make`` builds from a state. Return it, and its steps before."""
+    (model, wanted, shape), walk, checkpoint = identity, make(fresh), None
+    if settings.checkpoint_dir is not None:
+        arrays, values = model.fingerprint()
+        key = fingerprint(*arrays, wanted, *values, shape, settings.random_state)
+        # A checkpoint that has gone further than this run would is of no use to it. It is
+        # left for the run that it belongs to, and this one gets a file of its own.
+        for name in (key, fingerprint(key, *settings.stop)):
+            checkpoint = Checkpoint(settings.checkpoint_dir, "dos", name)
+            state = checkpoint.read()
+            resumed = walk if state is None else make(state)
+            if not resumed.has_overshot():
+                walk = resumed
+                break
+    resumed_from = walk.n_steps
+    with Progress(settings.title, settings.verbose) as progress:
+        run_job(
+            walk,
+            progress,
+            first_slice=2 * 10**4 // model.step_cost,
+            slice_seconds=slice_seconds,
+            max_time=settings.max_time,
+            checkpoint=checkpoint,
+        )
+    return walk, resumed_from
+
+
+def check_outcome(
+    outcome: Outcome, model: Model, wanted: Array, title: str, ranges: dict[str, Any], noun: str
+) -> bool:
+    """Say whether the run gave what was asked, and warn if not. ``ranges`` are the user's."""
+    limit = "max_steps" if outcome.finished else "max_time"
+    if not outcome.status.converged:
+        message = (
+            f"{title} reached {limit} after {outcome.status.n_steps:,} steps, before it converged. "
+            f"{outcome.doubt} Raise {limit} or tol, or narrow {' or '.join(ranges)}."
+        )
+    elif not np.isfinite(outcome.log_share[wanted]).any():
+        found = np.flatnonzero(np.isfinite(outcome.log_share).any(axis=1))
+        asked = " and ".join(f"{name}={ends}" for name, ends in ranges.items() if ends is not None)
+        message = (
+            f"No {noun} was found in {asked}. The walk found levels from "
+            f"{model.levels.name(found[:1])} to {model.levels.name(found[-1:])}."
+        )
+    else:
+        return True
+    warnings.warn(message, ConvergenceWarning, stacklevel=4)
+    return False
+
+
+def _check_memory(model: Model, n_walkers: int) -> None:
+    variables, state = model.variables, model.draw(np.random.default_rng(0)).nbytes
+    tallies = 8 * (variables.n_cells + variables.n_energies * variables.n_parts)
+    each = model.working_bytes + (1 + N_KEPT) * state + tallies
+    advice = "Lower n_walkers or n_windows."
+    check_limit("bytes for the walkers", n_walkers * each, MAX_WALKER_BYTES, advice)

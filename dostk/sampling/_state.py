@@ -1,0 +1,135 @@
+"""The state of an adaptive run, which is also its checkpoint, and what can be read from it."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from dostk._io.schema import stored
+from dostk._simd.arrays import LANES, Array
+from dostk.sampling._estimate import Estimate, measure
+from dostk.sampling._histogram import Histogram, log_sum, quantile, updated
+from dostk.sampling._model import Model
+from dostk.sampling._variables import CollectiveVariables
+from dostk.sampling._walkers import Block, Tables
+from dostk.sampling._windows import WALL_SLOPE, join, overlap_visits
+
+
+@stored(
+    "AdaptiveState",
+    "variables wanted blocks histogram bias outside approximate round_end round_length",
+    "n_partial_sweeps frozen_at next_review phase error least_earlier_error fallback",
+)
+@dataclass(eq=False)
+class AdaptiveState:
+    """The walkers, the bias that they follow, and the schedule's place."""
+
+    variables: CollectiveVariables
+    wanted: Array  # (n_energies, n_values): a rectangle
+    blocks: list[Block]
+    histogram: Histogram
+    bias: Array
+    outside: Array  # (n_windows, n_cells): distances from the windows, all 0 while learning
+    approximate: bool
+    round_end: int  # this and the next four count partial sweeps
+    round_length: int  # of the last round of learning
+    n_partial_sweeps: int = 0
+    frozen_at: int = 0  # when the tallies were last cleared
+    next_review: int = 0
+    phase: str = "learning"  # or "settling" into windows, or "measuring"
+    error: float = math.inf  # the largest standard error, at the end of a round of measuring
+    least_earlier_error: float = math.inf
+    fallback: Estimate | None = None  # from the longest stretch under an earlier bias
+
+    @classmethod
+    def start(
+        cls,
+        model: Model,
+        wanted: Array,
+        n_blocks: int,
+        n_windows: int,
+        rng: np.random.Generator,
+    ) -> "AdaptiveState":
+        variables = model.variables
+        first_round = max(32, 2 * len(model.sweep))
+        return cls(
+            variables=variables,
+            wanted=wanted.reshape(-1, variables.n_values),
+            blocks=[Block.start(model, n_windows, rng) for _ in range(n_blocks)],
+            histogram=Histogram.blank(variables.n_cells),
+            bias=np.zeros(variables.n_cells, np.float32),
+            outside=np.zeros((n_windows, variables.n_cells), np.int32),
+            approximate=model.can_approximate,
+            round_end=first_round,
+            round_length=first_round,
+        )
+
+    @property
+    def n_lanes(self) -> int:
+        return LANES * len(self.blocks)
+
+    @property
+    def n_walkers(self) -> int:
+        return self.n_lanes * len(self.outside)
+
+    @property
+    def found(self) -> Array:
+        """Mark the energy's cells that the histogram knows of."""
+        return self.histogram.log_density[: self.variables.n_levels] > -np.inf
+
+    def ranks(self) -> Array:
+        """Order the energies: the wanted ones from the lowest up, then the rest by nearness."""
+        return _rank(self.wanted.max(axis=1))
+
+    def judged(self, found: Array) -> Array:
+        """Mark the cells that must converge: the wanted ones found, or else the nearest found."""
+        if self.wanted.all():
+            return found
+        n_energies, values = len(self.wanted), self.wanted.max(axis=0)
+        ranks = (self.ranks()[:, None] + 3 * n_energies * _rank(values) * ~values).ravel()
+        worst = max(ranks[found].min(initial=ranks.max()), n_energies)
+        return np.asarray(found & (ranks <= worst))
+
+    def estimate(self, detailed: bool = False) -> Estimate:
+        windows = self.outside[:1] if self.phase == "learning" else self.outside
+        length = self.n_partial_sweeps - self.frozen_at
+        return measure(self.blocks, self.variables, self.bias, windows, length, detailed)
+
+    def updated_histogram(self) -> Histogram:
+        """Return the histogram with the present tallies taken in."""
+        visits = np.sum([block.visits.sum(axis=2, keepdims=True) for block in self.blocks], axis=0)
+        moves = np.sum([block.moves for block in self.blocks], axis=0)
+        joined = total = visits.sum(axis=(0, 2))
+        if self.outside.any():
+            joined = join(visits, self.outside, overlap_visits(visits, self.outside) + 1)[:, 0]
+            joined *= total.sum() / max(joined.sum(), 1e-300)
+            moves = moves / (total + 1e-300) * joined
+        return updated(self.histogram, self.variables, self.bias, joined, moves)
+
+    def tables(self) -> Tables:
+        variables = self.variables
+        density = variables.split(self.histogram.log_density)[0]
+        energy, value = np.indices(density.shape)
+        landmarks = np.zeros(density.shape, np.int32)
+        if self.found.any():
+            for shift, other_axis, position in ((0, 1, energy), (2, 0, value)):
+                median = quantile(log_sum(density, axis=other_axis), 0.5)
+                landmarks |= ((position <= median) + 2 * (position >= median)) << shift
+        ranks = self.ranks()[energy]
+        if variables.symmetric:
+            ranks = np.minimum(ranks, ranks[::-1])
+        bias = variables.split(self.bias)[0]
+        return Tables(
+            approximate=self.approximate,
+            bias=(self.bias - WALL_SLOPE * self.outside).astype(np.float32),
+            landmarks=landmarks.ravel(),
+            ranks=ranks.astype(np.int32).ravel(),
+            keep_weights=np.exp(bias.min(axis=1, keepdims=True) - bias).ravel(),
+        )
+
+
+def _rank(wanted: Array) -> Array:
+    places = np.arange(len(wanted))
+    low, high = places[wanted][[0, -1]]
+    distance = np.maximum(low - places, places - high)
+    return np.where(wanted, places, len(places) + 2 * distance + (places > high))

@@ -1,0 +1,147 @@
+# The walk's door to Python. Every array is typed and its shape checked before a pointer is taken.
+
+cdef int32_t* per_lane(int32_t[:, ::1] array, Py_ssize_t window) except NULL:
+    expect(window < array.shape[0] and array.shape[1] == LANES, "the walkers")
+    return &array[window, 0]
+
+
+cdef class BaseWalkers:
+    """Sixteen states of a model, one per vector lane, with what the kernel derives from them.
+
+    ``states`` has shape (n_sites, 16) and is updated in place. Nothing else may change it.
+    """
+
+    cdef Model model
+    cdef state_t[:, ::1] states
+    cdef const int32_t[:, ::1] plans
+    cdef const int32_t[:, ::1] variables
+    cdef int32_t n_values
+
+    def __init__(
+        self, model, state_t[:, ::1] states not None, const int32_t[:, ::1] variables not None
+    ):
+        cdef Py_ssize_t index
+        self.states, self.plans, self.variables = states, model.sweep.plans, variables
+        self.n_values = model.variables.n_values
+        expect(states.shape[0] == model.n_sites and states.shape[1] == LANES, "states")
+        expect(0 < variables.shape[0] <= MOST_VARIABLES, "collective variables")
+        expect(variables.shape[1] == N_COLUMNS, "collective variables")
+        for index in range(self.plans.shape[0]):
+            expect(0 < self.plans[index, 1] <= LONGEST_PARTIAL_SWEEP, "a sweep")
+            expect(0 <= self.plans[index, 0] <= states.shape[0] - self.plans[index, 1], "a sweep")
+
+    def costs(self):
+        """Return each lane's exact cost under the first collective variable."""
+        cdef int32_t[::1] costs = np.empty(LANES, np.int32)
+        cdef Variable variable = variable_number(&self.variables[0, 0], 0)
+        cdef vint second = model_second(&self.model)
+        cdef vint cost = model_cost(&self.model, &variable.guide)
+        v_store(&costs[0], model_exact(&self.model, cost, &second))
+        return np.asarray(costs)
+
+    def anneal(self, uint32_t[:, ::1] seeds not None, float beta, int64_t first, int64_t count):
+        """Make partial sweeps with the weight exp(-beta * cost)."""
+        cdef int32_t[LANES] energy_only
+        cdef Walk walk
+        cdef vint second = model_second(&self.model), n_moves
+        cdef int64_t index
+        expect(seeds.shape[0] == 4 and seeds.shape[1] == LANES, "random streams")
+        cdef Stream stream = load_stream(&seeds[0, 0])
+        walk.variables, walk.n_variables, walk.variable = &self.variables[0, 0], 1, energy_only
+        walk.bias, walk.n_values = NULL, 1
+        v_store(energy_only, v_set(0))
+        with nogil:
+            for index in range(first, first + count):
+                partial_sweep(&self.model, &walk, &stream, self.plan(index), &second, &n_moves,
+                              &beta)
+        store_stream(&seeds[0, 0], &stream)
+
+    def walk(self, block, tables, Py_ssize_t window, int64_t first, int64_t count):
+        """Advance the window of ``block`` whose states these are by ``count`` partial sweeps.
+
+        The outcome does not depend on how a run is cut into calls.
+        """
+        cdef uint32_t[:, ::1] seeds = block.streams[window]
+        expect(seeds.shape[0] == 4 and seeds.shape[1] == LANES, "random streams")
+        cdef Walk walk
+        self.point_at_tables(&walk, tables, window)
+        self.point_at_block(&walk, block, window)
+        self.point_at_parts(&walk, block)
+
+        cdef Model* model = &self.model
+        cdef Stream stream = load_stream(&seeds[0, 0])
+        cdef Variable variable = variable_of_lanes(&walk)
+        cdef vint second, n_moves, cost
+        cdef const int32_t* plan
+        cdef int64_t index
+        with nogil:
+            second, cost = model_second(model), model_cost(model, &variable.guide)
+            v_store(walk.cell, cell_of(&variable, cost, second, walk.n_values))
+            for index in range(first, first + count):
+                plan = self.plan(index)
+                partial_sweep(model, &walk, &stream, plan, &second, &n_moves, NULL)
+                observe(model, &walk, &stream, second, n_moves, plan[1])
+        store_stream(&seeds[0, 0], &stream)
+
+    cdef const int32_t* plan(self, int64_t index) noexcept nogil:
+        return &self.plans[index % self.plans.shape[0], 0]
+
+    cdef Py_ssize_t n_cells(self) noexcept:
+        cdef const int32_t* last = &self.variables[self.variables.shape[0] - 1, 0]
+        return last[<int>START] + (last[<int>LAST] + 1) * self.n_values
+
+    cdef int point_at_tables(self, Walk* walk, tables, Py_ssize_t window) except -1:
+        cdef const float[:, ::1] bias = tables.bias
+        cdef const float[::1] keep_weights = tables.keep_weights
+        cdef const int32_t[::1] landmarks = tables.landmarks, ranks = tables.ranks
+        walk.variables, walk.n_variables = &self.variables[0, 0], self.variables.shape[0]
+        walk.states, walk.n_sites = &self.states[0, 0], self.states.shape[0]
+        walk.n_values = self.n_values
+        walk.n_levels = (self.variables[0, <int>LAST] + 1) * self.n_values
+        expect(0 <= window < bias.shape[0] and bias.shape[1] == self.n_cells(), "a bias")
+        expect(len(keep_weights) == len(landmarks) == len(ranks) == walk.n_levels, "tables")
+        walk.bias, walk.keep_weights = &bias[window, 0], &keep_weights[0]
+        walk.landmarks, walk.ranks = &landmarks[0], &ranks[0]
+        return 0
+
+    cdef int point_at_block(self, Walk* walk, block, Py_ssize_t window) except -1:
+        cdef float[::1] share = block.share[window]
+        cdef state_t[:, :, ::1] kept = block.kept[window]
+        cdef double[::1] kept_mass = block.kept_mass[window], moves = block.moves
+        cdef double[:, ::1] visits = block.visits[window]
+        cdef int32_t[:, :, ::1] stamps = block.stamps
+        cdef int64_t[::1] trips = block.trips, miscounted = block.miscounted
+        cdef int lane
+        expect(len(share) == len(kept) == len(kept_mass) == LANES, "the walkers")
+        expect(kept.shape[1] == N_KEPT and kept.shape[2] == walk.n_sites, "kept states")
+        expect(len(visits) == len(moves) == self.n_cells() and len(miscounted) == 1, "tallies")
+        expect(stamps.shape[1] == len(trips) == walk.n_levels, "round trips")
+        expect(visits.shape[1] == stamps.shape[2] == LANES, "tallies")
+        walk.share, walk.kept, walk.kept_mass = &share[0], &kept[0, 0, 0], &kept_mass[0]
+        walk.visits, walk.moves, walk.miscounted = &visits[0, 0], &moves[0], &miscounted[0]
+        walk.stamps, walk.trips = &stamps[0, 0, 0], &trips[0]
+        walk.variable, walk.cell = per_lane(block.variable, window), per_lane(block.cell, window)
+        walk.level, walk.passed = per_lane(block.level, window), per_lane(block.passed, window)
+        walk.excursion = per_lane(block.excursion, window)
+        walk.replica = per_lane(block.replica, window)
+        walk.kept_rank = per_lane(block.kept_rank, window)
+        for lane in range(LANES):
+            expect(0 <= walk.replica[lane] < stamps.shape[0], "replicas")
+        return 0
+
+    cdef int point_at_parts(self, Walk* walk, block) except -1:
+        walk.part_visits = NULL
+        if block.part_visits is None:
+            return 0
+        cdef double[:, :, ::1] visits = block.part_visits, moments = block.part_moments
+        cdef state_t[:, ::1] extremes = block.extremes
+        cdef int32_t[::1] costs = block.extreme_costs
+        cdef Py_ssize_t n_parts = visits.shape[1]
+        expect(count_bits(n_parts) == 1 and moments.shape[1] == n_parts, "parts")
+        walk.part_shift = self.variables[0, <int>SHIFT] - lowest_bit(n_parts)
+        expect(len(visits) == len(moments) == self.variables[0, <int>LAST] + 1, "parts")
+        expect(visits.shape[2] == LANES and moments.shape[2] == 2 and walk.part_shift >= 0, "parts")
+        expect(len(extremes) == len(costs) == 2 and extremes.shape[1] == walk.n_sites, "extremes")
+        walk.part_visits, walk.part_moments = &visits[0, 0, 0], &moments[0, 0, 0]
+        walk.extremes, walk.extreme_costs = &extremes[0, 0], &costs[0]
+        return 0

@@ -1,0 +1,166 @@
+"""The walkers: all their state as plain arrays, and how a block of them advances."""
+
+import copy
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dostk._io.schema import stored
+from dostk._runtime.parallel import Workers
+from dostk._simd.arrays import LANES, Array
+from dostk._simd.streams import make_streams
+from dostk.sampling._constants import N_KEPT
+from dostk.sampling._model import Model, Walkers
+
+NO_RANK = 2**30
+
+
+class Tables(NamedTuple):
+    """What a walk holds frozen. The last three are indexed by the energy's cells."""
+
+    approximate: bool  # steer by approximate costs
+    bias: Array  # (n_windows, n_cells)
+    landmarks: Array  # bits: at or below, and at or above, the median of each axis
+    ranks: Array  # walkers keep states from the level of lowest rank that they see
+    keep_weights: Array
+
+
+@stored(
+    "Block",
+    "states streams exchange_seed variable cell level share passed excursion replica stamps",
+    "kept kept_rank kept_mass visits moves trips miscounted",
+    "part_visits part_moments extremes extreme_costs",
+)
+@dataclass(eq=False)
+class Block:
+    """Sixteen walkers in each window. Arrays have the shape (n_windows, ..., 16) unless noted.
+
+    The walkers of one lane exchange states between windows. Different lanes are independent.
+    """
+
+    states: Array  # (n_windows, n_sites, 16)
+    streams: Array
+    exchange_seed: int
+    variable: Array
+    cell: Array  # under the variable held
+    level: Array  # the cell of the energy
+    share: Array  # the weight with which the present state counts for its level
+    # A round trip is a crossing of the bulk followed by an arrival at a level.
+    passed: Array  # landmarks seen since the last crossing
+    excursion: Array  # crossings so far
+    replica: Array  # the window in which this state started
+    stamps: Array  # (replica, level, 16): the last excursion that arrived
+    # States of the best level seen.
+    kept: Array  # (n_windows, 16, N_KEPT, n_sites)
+    kept_rank: Array
+    kept_mass: Array
+    # Tallies since the bias last changed.
+    visits: Array  # (n_windows, n_cells, 16)
+    moves: Array  # (n_cells,): visits times the share of moves accepted
+    trips: Array  # (n_levels,)
+    miscounted: Array  # (1,): visits at which an approximate cost gave another level
+    # These are None unless the levels have parts. The first two are tallies too.
+    part_visits: Any = None  # (n_energies, n_parts, 16)
+    part_moments: Any = None  # (n_energies, n_parts, 2): of the cost, about the part's middle
+    extremes: Any = None  # (2, n_sites): the lowest and the highest state seen
+    extreme_costs: Any = None
+
+    @classmethod
+    def start(cls, model: Model, n_windows: int, rng: np.random.Generator) -> "Block":
+        def per_walker(value: int = 0, dtype: type = np.int32) -> Array:
+            return np.full((n_windows, LANES), value, dtype)
+
+        variables, states = model.variables, model.draw(rng, n_windows, LANES)
+        block = cls(
+            states=states.swapaxes(1, 2).copy(),
+            streams=make_streams(rng, n_windows),
+            exchange_seed=int(rng.integers(2**62)),
+            variable=per_walker(),
+            cell=per_walker(),
+            level=per_walker(),
+            share=per_walker(dtype=np.float32),
+            passed=per_walker(),
+            excursion=per_walker(),
+            replica=per_walker() + np.arange(n_windows, dtype=np.int32)[:, None],
+            stamps=np.zeros((n_windows, variables.n_levels, LANES), np.int32),
+            kept=np.repeat(states[:, :, None], N_KEPT, axis=2),
+            kept_rank=per_walker(NO_RANK),
+            kept_mass=per_walker(dtype=np.float64),
+            visits=np.zeros((n_windows, variables.n_cells, LANES)),
+            moves=np.zeros(variables.n_cells),
+            trips=np.zeros(variables.n_levels, np.int64),
+            miscounted=np.zeros(1, np.int64),
+        )
+        if variables.n_parts:
+            block.part_visits = np.zeros((variables.n_energies, variables.n_parts, LANES))
+            block.part_moments = np.zeros((variables.n_energies, variables.n_parts, 2))
+            block.extremes = states[0, :2].copy()
+            block.extreme_costs = np.array([2**31 - 1, -(2**31)], np.int32)
+        return block
+
+    def clear_tallies(self) -> None:
+        for tally in (self.visits, self.moves, self.trips, self.miscounted):
+            tally[...] = 0
+        if self.part_visits is not None:
+            self.part_visits[...] = self.part_moments[...] = 0
+        # Kept states stay until the next visit to their level replaces them.
+        self.kept_mass *= 1e-30
+
+
+def exchange_interval(model: Model) -> int:
+    """Return the partial sweeps between exchanges: enough to make their cost small."""
+    return max(128, 4 * len(model.sweep))
+
+
+def advance(
+    model: Model, block: Block, tables: Tables, first: int, count: int, kept: Walkers | None = None
+) -> Block:
+    """Make ``count`` partial sweeps, from number ``first`` on: the unit of parallel work.
+
+    For a block with one window, a caller may keep the kernel's walkers, to save setting them up.
+    """
+    if kept is None:
+        block = copy.deepcopy(block)  # a cluster may run a task twice, or lend read-only arrays
+    n_windows, interval = len(block.states), exchange_interval(model)
+    stop = first + count
+    while first < stop:
+        length = min(stop - first, interval - first % interval) if n_windows > 1 else count
+        for window, states in enumerate(block.states):
+            walkers = kept or model.walkers(states, tables.approximate)
+            walkers.walk(block, tables, window, first, length)
+        first += length
+        if n_windows > 1 and first % interval == 0:
+            _exchange(block, tables.bias, first // interval)
+    return block
+
+
+class Team:
+    """Advances blocks side by side, on threads or on a cluster."""
+
+    def __init__(self, model: Model, workers: Workers) -> None:
+        self.model, self.workers = model, workers
+        self._walkers: dict[bool, list[Walkers | None]] = {}
+
+    def advance(self, blocks: list[Block], tables: Tables, first: int, count: int) -> list[Block]:
+        approximate = tables.approximate
+        if approximate not in self._walkers:
+            keep = len(blocks[0].states) == 1 and not self.workers.remote
+            walkers = self.workers.map(
+                lambda b: self.model.walkers(b.states[0], approximate) if keep else None, blocks
+            )
+            self._walkers = {approximate: walkers}
+        pairs = zip(blocks, self._walkers[approximate], strict=True)
+        return self.workers.run(advance, [(b, tables, first, count, kept) for b, kept in pairs])
+
+
+def _exchange(block: Block, bias: Array, turn: int) -> None:
+    """Offer each lane's states to the neighbouring window, by the Metropolis rule."""
+    rng = np.random.default_rng([block.exchange_seed, turn])
+    travelling = (block.variable, block.cell, block.passed, block.excursion, block.replica)
+    for lower in [*range(0, len(bias) - 1, 2), *range(1, len(bias) - 1, 2)]:
+        pair = slice(lower, lower + 2)
+        preference = bias[lower][block.cell[pair]] - bias[lower + 1][block.cell[pair]]
+        swap = rng.standard_exponential(LANES) > preference[0] - preference[1]
+        for array in (block.states, *travelling):
+            array[pair] = np.where(swap, array[pair][::-1], array[pair])

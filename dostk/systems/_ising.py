@@ -1,0 +1,151 @@
+"""Ising: spins of ±1 with pair couplings and fields."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from dostk._io.schema import stored
+from dostk._simd.arrays import Array
+from dostk._validation.checks import check_real
+from dostk.systems import _graphs
+
+
+@stored("Ising", "couplings fields offset values labels")
+@dataclass(frozen=True, eq=False, repr=False)
+class Ising:
+    """Spins s = ±1 with the energy ``offset - sum_{i<j} J_ij s_i s_j - h . s``.
+
+    Parameters
+    ----------
+    couplings : array-like or sparse matrix of shape (n_sites, n_sites)
+        J, symmetric and with a zero diagonal. Time and memory go as its non-zero entries.
+    fields : float, array-like of shape (n_sites,) or None, default=None
+        h.
+    offset : float, default=0.0
+        A constant in the energy.
+    values : pair of numbers, default=(-1, 1)
+        How states write a spin that is down, and one that is up.
+    labels : list or None, default=None
+        The names of the sites, in their order.
+
+    Examples
+    --------
+    >>> from dostk.systems import Ising
+    >>> Ising([[0, 2], [2, 0]], [0.5, 0]).energy([[1, 1], [1, -1]])
+    array([-2.5,  1.5])
+    """
+
+    couplings: Any
+    fields: Any = None
+    _: KW_ONLY
+    offset: float = 0.0
+    values: Any = (-1, 1)
+    labels: Any = None
+
+    def __post_init__(self) -> None:
+        couplings = _graphs.check_couplings(self.couplings)
+        n_sites = couplings.shape[0]
+        fields = _graphs.check_numbers("fields", 0 if self.fields is None else self.fields)
+        if fields.shape not in ((), (n_sites,)):
+            raise ValueError(f"fields must be 1 or {n_sites} numbers, got shape {fields.shape}.")
+        if np.shape(self.values) != (2,) or self.values[0] == self.values[1]:
+            raise ValueError(f"values must be two different numbers, got {self.values!r}.")
+        if self.labels is not None and len(self.labels) != n_sites:
+            raise ValueError(f"labels must name {n_sites} sites, got {len(self.labels)}.")
+        vars(self).update(
+            couplings=couplings,
+            fields=np.broadcast_to(fields, n_sites),
+            offset=check_real("offset", self.offset),
+        )
+
+    def __repr__(self) -> str:
+        return f"<Ising: {self.n_sites} sites, {(self.couplings != 0).sum() // 2} couplings>"
+
+    @property
+    def n_sites(self) -> int:
+        """The number of spins."""
+        return len(self.fields)
+
+    @classmethod
+    def lattice(
+        cls, shape: Any, coupling: float = 1, field: ArrayLike = 0, periodic: bool = True
+    ) -> Self:
+        """Couple the nearest neighbours of a chain, a square or a cubic lattice.
+
+        Parameters
+        ----------
+        shape : int or tuple of int
+            The sides. Sites are numbered as in ``numpy.ravel``.
+        coupling : float, default=1
+            Positive for a ferromagnet.
+        field : float or array-like, default=0
+            One for all sites, or one for each.
+        periodic : bool, default=True
+            Whether opposite faces are joined. A side of 2 then has double bonds.
+
+        Returns
+        -------
+        Ising
+            The system.
+        """
+        couplings = _graphs.lattice_couplings(shape, coupling, periodic)
+        return cls(couplings, np.ravel(field) if np.ndim(field) else field)
+
+    @classmethod
+    def from_qubo(cls, Q: Any) -> Self:
+        """Return the system whose states x are 0 or 1, with the energy ``x @ Q @ x``.
+
+        Parameters
+        ----------
+        Q : array-like, sparse matrix or dict
+            Any square matrix, or ``{(u, v): value}``. Integer keys are sorted, and others keep
+            their order; see ``labels``.
+
+        Returns
+        -------
+        Ising
+            The system.
+        """
+        by_pairs = isinstance(Q, Mapping) and not sparse.issparse(Q)
+        matrix, labels = _graphs.from_pairs(dict(Q)) if by_pairs else (Q, None)
+        matrix = sparse.csr_array(_graphs.check_square("Q", matrix))
+        linear = matrix.diagonal()
+        pairs = matrix + matrix.T - sparse.diags_array(2 * linear)
+        fields = -linear / 2 - pairs.sum(axis=1) / 4
+        offset = float(linear.sum() / 2 + pairs.sum() / 8)
+        return cls(-pairs / 4, fields, offset=offset, values=(0, 1), labels=labels)
+
+    @classmethod
+    def from_dimod(cls, bqm: Any) -> Self:
+        """Return the system with the energies, the offset and the values of a dimod model.
+
+        Parameters
+        ----------
+        bqm : dimod.BinaryQuadraticModel
+            Of spins or of bits. The sites follow ``bqm.variables``, and ``labels`` names them.
+
+        Returns
+        -------
+        Ising
+            The system.
+        """
+        if not all(hasattr(bqm, name) for name in ("spin", "vartype", "to_numpy_vectors")):
+            raise TypeError(f"Expected a dimod.BinaryQuadraticModel, got {type(bqm).__name__}.")
+        labels = list(bqm.variables)
+        spins = bqm.change_vartype("SPIN", inplace=False)
+        linear, (rows, columns, pairs), offset = spins.to_numpy_vectors(labels)[:3]
+        half = sparse.csr_array((-pairs.astype(float), (rows, columns)), (len(labels),) * 2)
+        values = tuple(sorted(bqm.vartype.value))
+        return cls(
+            half + half.T, -linear.astype(float), offset=float(offset), values=values, labels=labels
+        )
+
+    def energy(self, states: ArrayLike) -> Array:
+        """Return the energy of a state, or of each row of states, written in ``values``."""
+        written = _graphs.check_states(states, self.n_sites, self.values)
+        spins = np.where(written == self.values[1], 1.0, -1.0)
+        return self.offset - np.sum(spins * (spins @ self.couplings / 2 + self.fields), axis=-1)
