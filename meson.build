@@ -22,7 +22,7 @@ add_project_arguments(
 instruction_sets = {'baseline': []}
 if host_machine.cpu_family() == 'x86_64'
   instruction_sets += {
-    'avx2': ['-DDOSTK_AVX2', '-mavx2', '-mbmi', '-mpopcnt'],
+    'avx2': ['-DDOSTK_AVX2', '-mavx2', '-mfma', '-mbmi', '-mpopcnt'],
     'avx512': ['-DDOSTK_AVX512', '-mavx512f', '-mavx512bw', '-mavx512dq', '-mbmi', '-mpopcnt'],
   }
 endif

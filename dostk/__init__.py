@@ -9,7 +9,7 @@ if _find_spec("dostk._simd._cpu") is None:
         "as 'pytest', not as 'python -m pytest'."
     )
 
-from dostk import datasets, representation, systems
+from dostk import datasets, networks, representation, systems
 from dostk._io.archive import load, save
 from dostk._runtime.config import __version__, show_config
 from dostk.dos import (
@@ -43,6 +43,7 @@ __all__ = [
     "__version__",
     "datasets",
     "load",
+    "networks",
     "representation",
     "save",
     "show_config",

@@ -25,6 +25,7 @@ endforeach
 # FOLDER/NAME.pyx is built once per instruction set, as _simd/FOLDER_NAME_SET.
 vector_sources = [
   'ising/_kernels',
+  'networks/_general/_kernels',
   'networks/_sign/_kernels',
   'rbm/_kernels',
   'systems/_callback',

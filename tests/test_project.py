@@ -43,8 +43,11 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def expected_failures(estimator):
+    weights = {"check_sample_weight_equivalence_on_dense_data": "other voters are drawn"}
     if isinstance(estimator, dostk.ExactDoS):
-        return {"check_dtype_object": "its 40 weights are too many to enumerate"}
+        return weights | {"check_dtype_object": "its 40 weights are too many to enumerate"}
+    if isinstance(estimator, dostk.WangLandauDoS):
+        return weights
     if isinstance(estimator, dostk.GaussianClone):
         names = ("check_transformer_general", "check_transformer_data_not_an_array")
         return dict.fromkeys(names, "fit_transform draws the clone, and transform must not")
@@ -59,6 +62,7 @@ def expected_failures(estimator):
         dostk.WangLandauDoS(tol=0.2),
         dostk.WangLandauDoS((2,), tol=0.3, max_steps=10**6),
         dostk.ExactDoS(n_jobs=2),
+        dostk.networks.BinaryConnectClassifier(max_iter=30),
         dostk.GlobalScaler(),
         dostk.ImageResizer(size=(1, 2), image_shape=(1, -1)),
         dostk.GaussianClone(),

@@ -62,6 +62,8 @@ def _to_version_2(node: Node) -> Node:
         own = (_V1_ATTRIBUTES[name] + _V1_COMMON).split()
         state = {key: value for key, value in node["state"].items() if key in own}
         extra = {key: value for key, value in node["state"].items() if key not in own}
+        if "dos_" in state:
+            state |= {"_levels": None, "min_log_probability_": {"float": "-inf"}}
         return node | {"state": state, "extra": extra}
     renamed = _V2_RENAMED.get(name, {})
     fields = {renamed.get(key, key): value for key, value in node["fields"].items()}

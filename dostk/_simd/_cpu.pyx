@@ -7,7 +7,7 @@ cdef extern from *:
     #else
     #define HAS(feature) 0
     #endif
-    #define HAS_AVX2 (HAS("avx2") && HAS("bmi") && HAS("popcnt"))
+    #define HAS_AVX2 (HAS("avx2") && HAS("fma") && HAS("bmi") && HAS("popcnt"))
     #define HAS_AVX512 (HAS_AVX2 && HAS("avx512f") && HAS("avx512bw") && HAS("avx512dq"))
     """
     bint HAS_AVX2

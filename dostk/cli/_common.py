@@ -3,7 +3,7 @@
 import argparse
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -70,10 +70,12 @@ def add_data_flags(parser: argparse.ArgumentParser) -> Any:
     return group
 
 
-def read_file(arguments: argparse.Namespace, path: Path) -> tuple[Array, Any, list[str]]:
+def read_file(
+    arguments: argparse.Namespace, path: Path, clean: Callable[[str], str] = str
+) -> tuple[Array, Any, list[str]]:
     delimiter = "\t" if arguments.delimiter in ("\\t", "tab") else arguments.delimiter
     options = {name: getattr(arguments, name) for name in ("label", "ignore", "header", "decimal")}
-    return read_named_table(path, delimiter=delimiter, **options)
+    return read_named_table(path, delimiter=delimiter, clean=clean, **options)
 
 
 def read_data(arguments: argparse.Namespace) -> tuple[Array, Any, list[str]]:

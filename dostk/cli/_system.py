@@ -1,6 +1,7 @@
 """``dostk dos --ising``."""
 
 import argparse
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from dostk import SystemDoS
 from dostk._io.files import write_csv
 from dostk.cli import _common
 from dostk.cli._summary import DOS_FILES, describe_fit, write_dos
-from dostk.datasets._couplings import LAYOUTS, read_couplings
+from dostk.datasets._couplings import LAYOUTS, read_couplings, without_preamble
 from dostk.plotting import ThermodynamicsDisplay
 from dostk.plotting._canvas import panels, save_png
 from dostk.systems import Ising
@@ -55,7 +56,8 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _read_system(arguments: argparse.Namespace) -> Ising:
-    table, _, names = _common.read_file(arguments, arguments.ising)
+    clean = partial(without_preamble, layout=arguments.ising_format)
+    table, _, names = _common.read_file(arguments, arguments.ising, clean)
     try:
         couplings, fields, labels = read_couplings(table, names, arguments.ising_format)
         if arguments.fields is None:

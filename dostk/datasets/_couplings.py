@@ -1,6 +1,7 @@
 """A table of numbers as the couplings of spins: a matrix, or a list of edges."""
 
 import logging
+import re
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,35 @@ from dostk._simd.arrays import Array
 LAYOUTS = ("matrix", "edges")
 
 logger = logging.getLogger("dostk")
+
+
+def without_preamble(text: str, layout: str | None) -> str:
+    """Blank the ``%`` comments and the line of sizes that files of graphs start with."""
+    banner = re.match(r"%%MatrixMarket.*", text, re.IGNORECASE)
+    if banner and not re.search(
+        r"coordinate +(real|integer|pattern) +(symm|gen)", banner[0].lower()
+    ):
+        raise ValueError("of Matrix Market files, only real ones in coordinate form are read.")
+    lines = ["" if line.lstrip().startswith("%") else line for line in text.splitlines()]
+    rows = [(n, re.split(r"[\s,;]+", line.strip())) for n, line in enumerate(lines)]
+    rows = [(n, cells) for n, cells in rows if cells != [""] and not cells[0].startswith("#")]
+    if len(rows) > 1 and all(cell.isdecimal() for cell in rows[0][1]):
+        (number, first), (_, second) = rows[:2]
+        *sides, n_edges = map(int, first)
+        sites = [int(cell) for _, cells in rows[1:] for cell in cells[:2] if cell.isdecimal()]
+        counts = len(set(sides)) == 1 and len(sides) < 3 and n_edges == len(rows) - 1
+        if counts and max(sites, default=0) <= sides[0]:
+            if banner or len(first) != len(second):
+                logger.info(f"Line {number + 1} gives the numbers of sites and edges.")
+                lines[number] = ""
+            elif layout is None:
+                raise ValueError(
+                    f"line {number + 1} could give the numbers of sites and edges. If so, start it "
+                    "with #; if not, give --ising-format."
+                )
+        elif banner:
+            raise ValueError(f"line {number + 1} does not give the numbers of sites and edges.")
+    return "\n".join(lines)
 
 
 def read_couplings(

@@ -4,7 +4,7 @@ import gzip
 import logging
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -78,6 +78,7 @@ def read_named_table(
     header: bool | None,
     delimiter: str | None,
     decimal: str | None,
+    clean: Callable[[str], str] = str,
 ) -> Table:
     check_option("decimal", decimal, (".", ",", None))
     if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
@@ -98,7 +99,7 @@ def read_named_table(
             raw = _unzip(file) if head.startswith(GZIP_MAGIC) else file.read()
             if impostor := name_impostor(raw[:512]):
                 raise ValueError(f"it {impostor}.")
-            text = decode(raw)
+            text = clean(decode(raw))
             del raw
             names = {_key(name) for name in (label, *unused) if isinstance(name, str)}
             layout = find_layout(text, names, delimiter, header)

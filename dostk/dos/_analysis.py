@@ -13,7 +13,7 @@ from dostk._validation.checks import check_flag, check_int, index_labels
 from dostk._validation.pipelines import final_input
 from dostk.dos._base import open_ensemble
 from dostk.dos._input import read_rows
-from dostk.networks._sign.architecture import SignNetwork
+from dostk.networks._general.architecture import Architecture
 
 # With fewer independent walkers behind a level, its scatter gives no standard error.
 LEAST_GROUPS = 4
@@ -45,11 +45,11 @@ def generalization_curve(
     Returns
     -------
     Bunch
-        Arrays indexed by the number of training errors, NaN at levels that the fit did not find.
+        Arrays that line up with ``dos_.energies``, NaN at levels that the fit did not find.
         Test errors are shares of the test rows, from 0 to 1.
 
         energies
-            0 to the number of training rows.
+            The training errors, or the bins of the loss.
         mean, std
             The mean and the spread of the test error over the level's networks.
         se
@@ -77,7 +77,8 @@ def generalization_curve(
     check_consistent_length(rows, targets)
     labels = index_labels("y_test", targets, estimator.classes_)
 
-    network, dos = ensemble.network, ensemble.curve
+    data, dos = ensemble.data, ensemble.curve
+    rows = data.to_rows(rows)
     energies, packed, groups = ensemble.draw_from_each(n_networks, random_state)
 
     curve = Bunch(energies=dos.energies)
@@ -86,7 +87,7 @@ def generalization_curve(
     curve.n_networks = np.bincount(energies, minlength=len(dos.energies))
     for energy in np.flatnonzero(curve.n_networks):
         here = energies == energy
-        errors, votes = network.evaluate(rows, network.unpack(packed[here]), labels)
+        errors, votes = data.evaluate(rows, ensemble.architecture.unpack(packed[here]), labels)
         errors = errors / len(rows)
         curve.mean[energy], curve.std[energy] = errors.mean(), errors.std(ddof=len(errors) > 1)
         curve.se[energy] = _standard_error(errors, groups[here])
@@ -105,7 +106,7 @@ def _standard_error(values: Array, groups: Array) -> float:
 
 def overlaps(
     model: Any,
-    energy: int,
+    energy: float,
     n_pairs: int = 100,
     *,
     align: bool = True,
@@ -113,10 +114,10 @@ def overlaps(
 ) -> Array:
     """Draw pairs of networks from one level and return their overlaps.
 
-    The overlap is the mean product of corresponding weights: 1 for equal networks, and about 0
-    for unrelated ones.
+    The overlap is the cosine of the angle between their weights, which for ±1 is the mean
+    product: 1 for equal networks, and about 0 for unrelated ones.
 
-    Renumbering hidden units changes no output, and neither does negating a hidden unit's incoming
+    Renumbering hidden units changes no output, and neither does negating a sign unit's incoming
     and outgoing weights (unless its input is exactly 0). So raw overlaps of networks with hidden
     layers scatter around 0 on every level. With ``align``, the second network's units are first
     renumbered and negated to match the first's incoming weights best, layer by layer from the
@@ -127,8 +128,8 @@ def overlaps(
     ----------
     model : estimator or Pipeline
         A fitted density-of-states estimator, or a pipeline that ends in one.
-    energy : int
-        A level that the fit found.
+    energy : int or float
+        A level that the fit found, or any energy within a bin.
     n_pairs : int, default=100
         The number of independent pairs.
     align : bool, default=True
@@ -144,18 +145,25 @@ def overlaps(
     ensemble, align = open_ensemble(model)[1], check_flag("align", align)
     networks = ensemble.draw(energy, 2 * check_int("n_pairs", n_pairs), random_state)
     first, second = networks[::2], networks[1::2]
-    if align and len(ensemble.network.sizes) > 2:
+    if align:
         for pair in zip(first, second, strict=True):
-            _align(ensemble.network, *pair)
-    return np.asarray(np.mean(first * second, axis=1))
+            _align(ensemble.architecture, *pair)
+    products = [
+        np.einsum("ij,ij->i", *pair, dtype=np.float64)
+        for pair in [(first, second), (first, first), (second, second)]
+    ]
+    return products[0] / np.maximum(np.sqrt(products[1] * products[2]), 1e-300)
 
 
-def _align(network: SignNetwork, target: Array, weights: Array) -> None:
-    """Renumber and negate the hidden units of ``weights``, in place."""
-    layers = list(network.layers(weights))
-    for goal, incoming, outgoing in zip(network.layers(target), layers, layers[1:], strict=False):
-        match = goal.astype(np.float64) @ incoming.T
-        units, order = linear_sum_assignment(np.abs(match), maximize=True)
-        signs = np.where(match[units, order] < 0, -1, 1)
-        incoming[:] = incoming[order] * signs[:, None]
-        outgoing[:] = outgoing[:, order] * signs
+def _align(architecture: Architecture, target: Array, weights: Array) -> None:
+    """Renumber the hidden units of ``weights``, and negate those that allow it, in place."""
+    goals, layers = list(architecture.layers(target)), list(architecture.layers(weights))
+    for index, negatable in enumerate(architecture.negatable[:-1]):
+        incoming, above = layers[index], architecture.stages[index + 1]
+        match = goals[index].astype(np.float64) @ incoming.T
+        units, order = linear_sum_assignment(np.abs(match) if negatable else match, maximize=True)
+        signs = np.where(negatable & (match[units, order] < 0), -1, 1)[:, None]
+        incoming[:] = incoming[order] * signs
+        outgoing = layers[index + 1][:, : above.fan_in - above.has_bias]
+        by_unit = outgoing.reshape(len(outgoing), len(order), -1)
+        outgoing[:] = (by_unit[:, order] * signs).reshape(outgoing.shape)

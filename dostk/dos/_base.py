@@ -11,17 +11,21 @@ from sklearn.utils.validation import check_is_fitted
 from dostk._simd.arrays import Array
 from dostk._simd.streams import RandomState
 from dostk._validation.pipelines import final_step
+from dostk.dos._counting import CountedLevels
 from dostk.dos._ensemble import Ensemble
-from dostk.dos._input import read_rows
-from dostk.networks._sign.data import SignData
+from dostk.dos._input import Data, read_rows
 
-FITTED = "dos_ coefs_ classes_ converged_ n_steps_ n_round_trips_ resumed_from_step_ _data _voters"
+FITTED = (
+    "dos_ coefs_ classes_ converged_ n_steps_ n_round_trips_ resumed_from_step_ "
+    "min_log_probability_ _data _voters _levels"
+)
 
 
 class BaseDoS(ClassifierMixin, BaseEstimator, ABC):
     classes_: Array
-    _data: SignData
+    _data: Data
     _voters: Array
+    _levels: CountedLevels | None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -33,6 +37,30 @@ class BaseDoS(ClassifierMixin, BaseEstimator, ABC):
 
     @abstractmethod
     def _ensemble(self) -> Ensemble: ...
+
+    @property
+    def intercepts_(self) -> list[Array]:
+        """The biases that go with ``coefs_``, one array per layer; zeros if there are none."""
+        check_is_fitted(self)
+        return self._data.architecture.split(self._voters[0])[1]
+
+    def energy_of(self, network: Any) -> Any:
+        """Return the energy of a network on the training rows, to place it on the curve.
+
+        Parameters
+        ----------
+        network : list of ndarray, or a fitted estimator
+            Like ``coefs_`` or, with biases, like ``coefs_ + intercepts_``. Its weights must be
+            among ``weight_values``.
+
+        Returns
+        -------
+        int or float
+            Its errors, weighted errors or loss.
+        """
+        check_is_fitted(self)
+        weights = self._data.architecture.from_coefs(network, "network")
+        return self._data.energy(weights[None])[0].item()
 
     def predict_proba(self, X: ArrayLike) -> Array:
         """Return the share of votes for each class among networks of the lowest level found.
@@ -47,8 +75,8 @@ class BaseDoS(ClassifierMixin, BaseEstimator, ABC):
         ndarray of shape (n_samples, n_classes)
             The votes of 63 networks that ``fit`` drew, in the order of ``classes_``.
         """
-        rows = read_rows(self, X)
-        return self._data.network.evaluate(rows, self._voters)[1] / len(self._voters)
+        real = read_rows(self, X)
+        return self._data.evaluate(self._data.to_rows(real), self._voters)[1] / len(self._voters)
 
     def predict(self, X: ArrayLike) -> Array:
         """Return the class with the most votes; see :meth:`predict_proba`.
@@ -67,14 +95,16 @@ class BaseDoS(ClassifierMixin, BaseEstimator, ABC):
         return np.asarray(self.classes_[winners])
 
     def sample_networks(
-        self, energy: int, n: int = 1, *, random_state: RandomState = None
+        self, energy: float, n: int = 1, *, random_state: RandomState = None
     ) -> list[list[Array]]:
-        """Draw networks uniformly, with replacement, from those that make ``energy`` errors.
+        """Draw networks uniformly, with replacement, from one level or bin.
+
+        Gaussian weights are drawn from their normal distribution, given the level.
 
         Parameters
         ----------
-        energy : int
-            A level that the fit found.
+        energy : int or float
+            A level that the fit found, or any energy within a bin.
         n : int, default=1
             How many to draw.
         random_state : int, RandomState, Generator or None, default=None
@@ -83,11 +113,11 @@ class BaseDoS(ClassifierMixin, BaseEstimator, ABC):
         Returns
         -------
         list of lists of ndarray
-            The networks, each like ``coefs_``.
+            The networks, each like ``coefs_`` or, with biases, like ``coefs_ + intercepts_``.
         """
         check_is_fitted(self)
         networks = self._ensemble().draw(energy, n, random_state)
-        return [self._data.network.to_coefs(weights) for weights in networks]
+        return [self._data.architecture.to_coefs(weights) for weights in networks]
 
 
 def open_ensemble(model: Any) -> tuple[BaseDoS, Ensemble]:

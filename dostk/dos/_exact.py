@@ -1,6 +1,7 @@
 """ExactDoS: the density of states by enumeration."""
 
-from typing import Self
+import math
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,33 +9,45 @@ from numpy.typing import ArrayLike
 from dostk._io.schema import stored
 from dostk._runtime.parallel import Threads
 from dostk._runtime.progress import Progress
+from dostk._simd.arrays import Array
 from dostk._simd.streams import RandomState, make_generator
 from dostk._validation.checks import check_limit, check_verbose
 from dostk._validation.fitting import all_or_nothing
 from dostk.dos._base import FITTED, BaseDoS
-from dostk.dos._ensemble import Ensemble, EnumeratedEnsemble
-from dostk.dos._input import read_problem
-from dostk.networks._sign.data import make_dataset
-from dostk.networks._sign.enumeration import Enumeration
-from dostk.networks._sign.model import SignModel
+from dostk.dos._counting import CountedLevels, binning_of_errors, check_no_bins
+from dostk.dos._ensemble import Ensemble, EnumeratedEnsemble, enumeration_of
+from dostk.dos._input import Data, read_problem
+from dostk.networks import Network
+from dostk.networks._general.data import GeneralData
+from dostk.networks._general.enumeration import GeneralEnumeration
+from dostk.networks._sign.data import SignData
+from dostk.sampling._binning import Binning, Bins, check_bins, check_range, plan_binning
 from dostk.sampling._outcome import N_TYPICAL
-from dostk.sampling._result import DensityOfStates
+from dostk.sampling._result import DensityOfStates, with_spectrum
+from dostk.sampling._spectrum import Spectrum
 
 MAX_WEIGHTS = 38
 MAX_NETWORKS_TIMES_ROWS = 2**44
+# Other networks than ±1 sign ones take up to this many times as long.
+GENERAL_SLOWDOWN = 2**6
 
 
 @stored("ExactDoS", FITTED, "_counts_by_part")
 class ExactDoS(BaseDoS):
-    """Count the ±1 networks that make each number of errors, by visiting them all.
+    """Count the networks that make each number of errors, by visiting them all.
 
-    The network and the vote are those of :class:`WangLandauDoS`. Each further weight doubles the
-    time. More than 38 weights, or ``2**n_weights * n_samples`` above ``2**44``, are refused.
+    The networks and the vote are those of :class:`WangLandauDoS`. Each further ±1 weight doubles
+    the time. More than ``2**38`` networks, or ``2**44`` networks times rows, are refused; for any
+    but ±1 sign networks, ``2**32`` and ``2**38``.
 
     Parameters
     ----------
     hidden_layer_sizes : tuple of int, default=()
         The widths of the hidden layers. The default is a perceptron.
+    activation, weight_values, fit_intercept, intercept_scaling, network, loss, bins
+        As in :class:`WangLandauDoS`. Gaussian weights cannot be enumerated.
+    class_weight, classes
+        Likewise.
     n_jobs : int or None, default=None
         The number of threads.
     random_state : int, RandomState, Generator or None, default=None
@@ -47,13 +60,13 @@ class ExactDoS(BaseDoS):
     dos_ : DensityOfStates
         The result, with integer ``counts`` and standard errors of 0.
     coefs_ : list of ndarray
-        A network of the lowest level, as ±1 matrices of shape (n_below, n_above).
+        A network of the lowest level.
     classes_ : ndarray of shape (n_classes,)
         The labels.
     converged_ : bool
         Always True.
     n_steps_ : int
-        The number of networks, ``2**n_weights``.
+        The number of networks.
     n_round_trips_, resumed_from_step_ : int
         Always 0.
     n_features_in_ : int
@@ -70,17 +83,35 @@ class ExactDoS(BaseDoS):
         self,
         hidden_layer_sizes: tuple[int, ...] = (),
         *,
+        activation: str = "sign",
+        weight_values: Any = "binary",
+        fit_intercept: bool = False,
+        intercept_scaling: float = 1.0,
+        network: Network | None = None,
+        loss: str = "errors",
+        bins: Any = "auto",
+        class_weight: Any = None,
+        classes: ArrayLike | None = None,
         n_jobs: int | None = None,
         random_state: RandomState = None,
         verbose: int = 0,
     ) -> None:
         self.hidden_layer_sizes = hidden_layer_sizes
+        self.activation = activation
+        self.weight_values = weight_values
+        self.fit_intercept = fit_intercept
+        self.intercept_scaling = intercept_scaling
+        self.network = network
+        self.loss = loss
+        self.bins = bins
+        self.class_weight = class_weight
+        self.classes = classes
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
 
     @all_or_nothing
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Enumerate the networks.
 
         Parameters
@@ -89,37 +120,86 @@ class ExactDoS(BaseDoS):
             The rows.
         y : array-like of shape (n_samples,)
             Their labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            What each row's error or loss counts for.
 
         Returns
         -------
         self
             The fitted estimator.
         """
-        network, rows, labels, classes = read_problem(self, X, y)
-        n_weights, advice = network.n_weights, "Use WangLandauDoS."
-        check_limit("weights to enumerate", n_weights, MAX_WEIGHTS, advice)
-        work = len(rows) * 2**n_weights
-        check_limit("networks × rows to enumerate", work, MAX_NETWORKS_TIMES_ROWS, advice)
-        rng = make_generator(self.random_state, "voters")
-        data = make_dataset(network, rows, labels, len(rows))
-        enumeration = Enumeration(SignModel(data))
+        problem, bins = read_problem(self, X, y, sample_weight), check_bins(self.bins)
+        rng, data = make_generator(self.random_state, "voters"), problem.data()
+        n_networks = _check_work(data)
+        binning = spectrum = None
         with (
-            Threads(self.n_jobs, 2**enumeration.chunk_bits) as threads,
+            Threads(self.n_jobs, max(n_networks >> 12, 1)) as threads,
             Progress("ExactDoS", check_verbose(self.verbose)) as progress,
         ):
+            if data.quantity == "errors":
+                check_no_bins(bins)
+            if isinstance(data, GeneralData):
+                binning, spectrum = _survey(data, bins, threads, progress)
+            enumeration = enumeration_of(data, binning)
             table = enumeration.count(threads, progress)
             counts = enumeration.totals(table)
             lowest = np.full(N_TYPICAL, np.flatnonzero(counts)[0])
             voters = enumeration.draw(table, lowest, rng, threads)
-        entropy = np.log(counts, where=counts > 0, out=np.full(len(counts), -np.inf))
-        self._data, self._voters, self.classes_ = data, voters, classes
-        self.coefs_ = network.to_coefs(voters[0])
-        self._counts_by_part = table
-        self.converged_, self.n_steps_ = True, 2**n_weights
+
+        self.dos_ = with_spectrum(_curve(counts, data, binning), spectrum)
+        self._data, self._voters, self._counts_by_part = data, voters, table
+        self._levels = None if binning is None else CountedLevels(binning)
+        self.coefs_, self.classes_ = data.architecture.split(voters[0])[0], problem.classes
+        self.converged_, self.n_steps_, self.min_log_probability_ = True, n_networks, -math.inf
         self.n_round_trips_ = self.resumed_from_step_ = 0
-        self.dos_ = DensityOfStates(entropy, np.zeros(len(counts)), n_weights, counts)
         return self
 
     def _ensemble(self) -> Ensemble:
-        table = self._counts_by_part
-        return EnumeratedEnsemble(self._data, self.dos_, self.random_state, table, self.n_jobs)
+        fit = self._data, self.dos_, self._levels
+        return EnumeratedEnsemble(*fit, self.random_state, self._counts_by_part, self.n_jobs)
+
+
+def _check_work(data: Data) -> int:
+    """Return the number of networks."""
+    architecture, advice = data.architecture, "Use WangLandauDoS."
+    if not architecture.values:
+        raise ValueError(f"weight_values='gaussian' cannot be enumerated. {advice}")
+    slowdown = 1 if isinstance(data, SignData) else GENERAL_SLOWDOWN
+    most = int(math.log2(2**MAX_WEIGHTS / slowdown) / math.log2(len(architecture.values)))
+    check_limit("weights to enumerate", architecture.n_weights, most, advice)
+    n_networks = len(architecture.values) ** architecture.n_weights
+    work, limit = data.n_train * n_networks, MAX_NETWORKS_TIMES_ROWS // slowdown
+    check_limit("networks × rows to enumerate", work, limit, advice)
+    return n_networks
+
+
+def _survey(
+    data: GeneralData, bins: Bins, threads: Threads, progress: Progress
+) -> tuple[Binning, Spectrum | None]:
+    """Lay out the levels. Bins take two passes more: for the range, and for the fine spectrum."""
+    enumeration, everything = GeneralEnumeration(data), check_range(None)
+    if data.loss == "errors":
+        binning = binning_of_errors(enumeration.model, bins, everything)
+        if binning.edges is None:
+            return binning, None
+    span = enumeration.span(threads, progress)
+    if data.loss != "errors":
+        binning = plan_binning(span, span, None, 0, bins, everything)
+        if binning.trimmed:
+            ends = binning.levels.index(np.array(span))
+            binning = binning.around(np.isin(np.arange(binning.levels.count), ends))
+    return binning, enumeration.spectrum(span, threads, progress)
+
+
+def _curve(counts: Array, data: Data, binning: Binning | None) -> DensityOfStates:
+    counts = counts if binning is None else counts[:-1]
+    return DensityOfStates(
+        np.log(counts, where=counts > 0, out=np.full(len(counts), -np.inf)),
+        np.zeros(len(counts)),
+        data.architecture.n_weights,
+        counts,
+        energies=binning.energies if binning and data.quantity != "errors" else None,
+        bin_edges=binning.edges if binning else None,
+        log_volume=data.architecture.log_volume,
+        quantity=data.quantity,
+    )

@@ -1,39 +1,96 @@
 """Checks of what the estimators of networks are given."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
 from dostk._simd.arrays import Array
-from dostk._validation.checks import check_int, check_sizes
-from dostk.networks._sign.architecture import SignNetwork, to_integers
-from dostk.networks._sign.data import check_size
+from dostk._validation.checks import check_int, check_option, check_real, index_labels
+from dostk.networks import _options
+from dostk.networks._general.architecture import Architecture
+from dostk.networks._general.data import LOSSES, GeneralData, make_general_data
+from dostk.networks._limits import check_size
+from dostk.networks._sign.architecture import SignNetwork
+from dostk.networks._sign.data import SignData, make_dataset
 
 FLOATS = [np.float64, np.float32]
 
+Data = SignData | GeneralData
 
-def read_problem(
-    estimator: Any, X: ArrayLike, y: ArrayLike
-) -> tuple[SignNetwork, Array, Array, Array]:
-    """Return the network, the rows, their class indices and the classes."""
-    hidden = check_sizes("hidden_layer_sizes", estimator.hidden_layer_sizes)
-    rows, targets = validate_data(estimator, X, y, dtype=FLOATS)
-    check_classification_targets(targets)
-    classes, labels = np.unique(targets, return_inverse=True)
-    if len(classes) < 2:
-        raise ValueError(f"y has only one class, {classes.tolist()[0]!r}; at least two are needed.")
-    network = SignNetwork.of(rows.shape[1], hidden, len(classes))
-    check_size(network, len(rows))
-    return network, rows, labels, classes
+
+class Problem(NamedTuple):
+    architecture: Architecture
+    rows: Array
+    labels: Array  # class indices
+    classes: Array
+    loss: str
+    sample_weight: Array
+    class_weight: Any
+
+    def data(self, held_out: Array | None = None, reference: Array | None = None) -> Data:
+        """Choose the arithmetic. Held-out rows come last, or are dropped for a reference."""
+        order: Any = slice(None)
+        n_train = len(self.rows)
+        if held_out is not None:
+            n_train = int(np.count_nonzero(~held_out))
+            kept = n_train if reference is not None else None
+            order = np.argsort(held_out, kind="stable")[:kept]
+        rows, labels = self.rows[order], self.labels[order]
+        weights = self._row_weights(labels[:n_train], self.sample_weight[order][:n_train])
+        sign = SignNetwork.like(self.architecture)
+        if sign is not None and self.loss == "errors" and weights is None:
+            reference = None if reference is None else reference.astype(np.int8)
+            return make_dataset(sign, rows, labels, n_train, reference)
+        reference = None if reference is None else reference.astype(np.int32)
+        return make_general_data(
+            self.architecture, rows, labels, n_train, reference, self.loss, weights
+        )
+
+    def _row_weights(self, labels: Array, weights: Array) -> Array | None:
+        given, present = self.class_weight, np.unique(labels)
+        by_class = np.ones(len(self.classes))
+        if isinstance(given, dict):
+            named = index_labels("class_weight", np.array(list(given), object), self.classes)
+            by_class[named] = [check_real("Each class_weight", w, 0) for w in given.values()]
+        elif isinstance(given, str) and given == "balanced":
+            present = np.unique(labels[weights > 0])
+            by_class[present] = compute_class_weight(
+                given, classes=present, y=labels[weights > 0], sample_weight=weights[weights > 0]
+            )
+        elif given is not None:
+            raise ValueError(f"class_weight must be None, 'balanced' or a dict, got {given!r}.")
+        weights = weights * by_class[labels]
+        if not weights.any():
+            raise ValueError("Every training row has a weight of zero.")
+        return None if np.all(weights == 1) else weights
+
+
+def read_problem(estimator: Any, X: ArrayLike, y: ArrayLike, sample_weight: Any) -> Problem:
+    parts = estimator.network, estimator.hidden_layer_sizes, estimator.activation
+    network = _options.check_network(*parts)
+    values = _options.check_weight_values(estimator.weight_values)
+    intercept = _options.check_intercept(estimator.fit_intercept, estimator.intercept_scaling)
+    check_option("loss", estimator.loss, LOSSES)
+    # The rows keep their type until the limits are checked: as floats they may not fit in memory.
+    rows, targets = validate_data(estimator, X, y)
+    classes, labels = _options.read_labels(targets, estimator.classes, network.n_outputs)
+    architecture = _options.make_architecture(
+        network, rows.shape[1], len(classes), values, intercept
+    )
+    check_size(architecture.n_weights, architecture.n_activations, len(rows))
+    rows = rows if rows.dtype in FLOATS else rows.astype(np.float64)
+    weights = _check_sample_weight(sample_weight, rows, dtype=np.float64, ensure_non_negative=True)
+    return Problem(
+        architecture, rows, labels, classes, estimator.loss, weights, estimator.class_weight
+    )
 
 
 def read_rows(estimator: Any, X: ArrayLike) -> Array:
-    """Return new rows as the networks of a fitted estimator take them."""
     check_is_fitted(estimator)
-    return to_integers(validate_data(estimator, X, dtype=FLOATS, reset=False))[0]
+    return validate_data(estimator, X, dtype=FLOATS, reset=False)
 
 
 def mark_range(name: str, ends: Any, largest: int) -> Array:

@@ -9,19 +9,17 @@ from dostk._io.files import PathLike
 from dostk._io.schema import stored
 from dostk._simd.arrays import Array
 from dostk._simd.streams import RandomState
-from dostk._validation.checks import check_limit, check_option
+from dostk._validation.checks import check_option
 from dostk._validation.fitting import all_or_nothing
 from dostk.dos._base import FITTED
+from dostk.dos._counting import count_networks
 from dostk.dos._input import mark_range, read_problem
 from dostk.dos._wang_landau import WangLandauDoS
-from dostk.networks._sign.data import make_dataset
-from dostk.networks._sign.model import SignModel
-from dostk.sampling._curves import entropies, make_curve
+from dostk.networks import Network
+from dostk.sampling._binning import Binning
+from dostk.sampling._curves import report
 from dostk.sampling._result import JointDensityOfStates
-from dostk.sampling._run import Settings, check_outcome, run_adaptive
-
-MAX_WANTED_CELLS = 20_000
-MAX_CELLS = 500_000
+from dostk.sampling._run import Settings, check_outcome
 
 
 @stored("JointWangLandauDoS", FITTED)
@@ -42,12 +40,16 @@ class JointWangLandauDoS(WangLandauDoS):
     reference : list of ndarray or None, default=None
         A network like ``coefs_``, for ``observable="distance"``. Hidden units are compared as
         they are numbered.
+    activation, weight_values, fit_intercept, intercept_scaling, network, loss, bins
+        As in :class:`WangLandauDoS`. Test errors are plain counts, whatever the loss.
+    class_weight, classes, min_log_probability
+        Likewise. The floor applies to each cell.
     tol : float, default=0.05
         The largest standard error of any cell's entropy at which the run stops.
     schedule : "adaptive", default="adaptive"
         The classic protocol has no joint form.
-    energy_range : (int, int) or None, default=None
-        The training errors wanted.
+    energy_range : (float, float) or None, default=None
+        The training errors or losses wanted.
     value_range : (int, int) or None, default=None
         The test errors or distances wanted. Other cells are NaN, but ``dos_.marginal`` still
         sums over all values.
@@ -77,9 +79,19 @@ class JointWangLandauDoS(WangLandauDoS):
         *,
         observable: str = "test_errors",
         reference: Any = None,
+        activation: str = "sign",
+        weight_values: Any = "binary",
+        fit_intercept: bool = False,
+        intercept_scaling: float = 1.0,
+        network: Network | None = None,
+        loss: str = "errors",
+        bins: Any = "auto",
+        class_weight: Any = None,
+        classes: ArrayLike | None = None,
+        min_log_probability: float | str = "auto",
         tol: float = 0.05,
         schedule: str = "adaptive",
-        energy_range: tuple[int, int] | None = None,
+        energy_range: tuple[float, float] | None = None,
         value_range: tuple[int, int] | None = None,
         n_walkers: int | str = "auto",
         n_windows: int | str = "auto",
@@ -92,6 +104,16 @@ class JointWangLandauDoS(WangLandauDoS):
     ) -> None:
         super().__init__(
             hidden_layer_sizes,
+            activation=activation,
+            weight_values=weight_values,
+            fit_intercept=fit_intercept,
+            intercept_scaling=intercept_scaling,
+            network=network,
+            loss=loss,
+            bins=bins,
+            class_weight=class_weight,
+            classes=classes,
+            min_log_probability=min_log_probability,
             tol=tol,
             schedule=schedule,
             energy_range=energy_range,
@@ -109,7 +131,13 @@ class JointWangLandauDoS(WangLandauDoS):
         self.value_range = value_range
 
     @all_or_nothing
-    def fit(self, X: ArrayLike, y: ArrayLike, test_mask: ArrayLike | None = None) -> Self:
+    def fit(  # type: ignore[override]
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        test_mask: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
         """Estimate the joint density of states.
 
         Parameters
@@ -121,6 +149,8 @@ class JointWangLandauDoS(WangLandauDoS):
         test_mask : array-like of bool of shape (n_samples,), default=None
             True for held-out rows. ``observable="test_errors"`` needs it. With ``"distance"``
             the marked rows are left out.
+        sample_weight : array-like of shape (n_samples,), default=None
+            What each training row's error or loss counts for.
 
         Returns
         -------
@@ -129,41 +159,35 @@ class JointWangLandauDoS(WangLandauDoS):
         """
         check_option("observable", self.observable, ("test_errors", "distance"))
         check_option("schedule", self.schedule, ("adaptive",))
-        network, rows, labels, classes = read_problem(self, X, y)
-        settings = Settings.of(self)
-        held_out = _check_mask(test_mask, len(rows))
-        order = np.argsort(held_out, kind="stable")
-        n_train, reference = int(np.count_nonzero(~held_out)), None
+        problem, settings = read_problem(self, X, y, sample_weight), Settings.of(self)
+        held_out, architecture = _check_mask(test_mask, len(problem.rows)), problem.architecture
+        reference, largest = None, int(held_out.sum())
         if self.observable == "distance":
             if self.reference is None:
                 raise ValueError("observable='distance' needs a reference network, like coefs_.")
-            reference = network.from_coefs(self.reference, "reference")
-            order, n_values = order[:n_train], network.n_weights + 1
-        else:
-            if self.reference is not None:
-                raise ValueError("reference is given, so set observable='distance' to use it.")
-            if not held_out.any():
-                raise ValueError("observable='test_errors' needs a test_mask that marks some rows.")
-            n_values = len(rows) - n_train + 1
+            if not architecture.values:
+                raise ValueError(
+                    "observable='distance' counts the weights that differ, so it does not go with "
+                    "weight_values='gaussian'."
+                )
+            reference = architecture.from_coefs(self.reference, "reference")
+            largest = architecture.n_weights
+        elif self.reference is not None:
+            raise ValueError("reference is given, so set observable='distance' to use it.")
+        elif not held_out.any():
+            raise ValueError("observable='test_errors' needs a test_mask that marks some rows.")
+        values = mark_range("value_range", self.value_range, largest)
+        data = problem.data(held_out, reference)
+        count = count_networks(data, self, settings, values)
+        model, wanted, outcome, binning = count
 
-        levels = mark_range("energy_range", self.energy_range, n_train)
-        values = mark_range("value_range", self.value_range, n_values - 1)
-        fewer = "fewer test rows" if reference is None else "a smaller network"
-        check_limit("cells", len(levels) * n_values, MAX_CELLS, f"Use fewer rows or {fewer}.")
-        wanted = np.outer(levels, values)
-        advice = (
-            f"Each needs its own round trips: narrow energy_range or value_range, or use {fewer}."
-        )
-        check_limit("cells to fill", int(wanted.sum()), MAX_WANTED_CELLS, advice)
-
-        model = SignModel(make_dataset(network, rows[order], labels[order], n_train, reference))
-        outcome = run_adaptive(model, wanted, settings)
-
-        cells = entropies(outcome.log_share, outcome.se, wanted, model.log_volume)
-        marginal = make_curve(outcome, model, levels)
+        entropy, binning = outcome.log_share + model.log_volume, binning or Binning(model.levels)
+        cells = report(binning, None, entropy, outcome.se, wanted, outcome.measured())
+        marginal = count.curve(data.quantity)
         self.dos_ = JointDensityOfStates(*cells, model.n_sites, self.observable, marginal)
-        self._data, self._voters, self.classes_ = model.data, outcome.typical, classes
-        self.coefs_ = network.to_coefs(outcome.typical[0])
+        self._data, self._voters, self._levels = data, outcome.typical, count.levels()
+        self.coefs_, self.classes_ = data.architecture.split(outcome.typical[0])[0], problem.classes
+        self.min_log_probability_ = model.floors[0]
         _, self.n_steps_, self.n_round_trips_, self.resumed_from_step_ = outcome.status
         ranges = {"energy_range": self.energy_range, "value_range": self.value_range}
         self.converged_ = check_outcome(outcome, model, wanted, settings.title, ranges, "network")

@@ -9,22 +9,21 @@ from dostk._io.schema import stored
 from dostk._simd.streams import RandomState
 from dostk._validation.fitting import all_or_nothing
 from dostk.dos._base import FITTED, BaseDoS
+from dostk.dos._counting import count_networks
 from dostk.dos._ensemble import Ensemble, SampledEnsemble
-from dostk.dos._input import mark_range, read_problem
-from dostk.networks._sign.classic import ClassicSchedule, run_classic
-from dostk.networks._sign.data import make_dataset
-from dostk.networks._sign.model import SignModel
-from dostk.sampling._curves import make_curve
-from dostk.sampling._run import Settings, check_outcome, run_adaptive
+from dostk.dos._input import read_problem
+from dostk.networks import Network
+from dostk.networks._sign.classic import ClassicSchedule
+from dostk.sampling._run import Settings, check_outcome
 
 
 @stored("WangLandauDoS", FITTED)
 class WangLandauDoS(BaseDoS):
-    """Count the ±1 networks that make each number of errors, by flat-histogram sampling.
+    """Count the networks that make each number of errors, by flat-histogram sampling.
 
-    Every weight is ±1 and there are no biases. A hidden unit outputs +1 if its input is above 0,
-    else -1. Two classes have one output, and above 0 means ``classes_[1]``; more classes have one
-    output each, and the first largest wins. The energy E is the number of misclassified rows.
+    By default every weight is ±1, units are signs and there are no biases. Two classes have one
+    output, and above 0 means ``classes_[1]``; more classes have one output each, and the first
+    largest wins. No layer is rescaled. The energy E is the number of misclassified rows, or a loss.
 
     The adaptive schedule learns a bias under which walkers visit all levels, freezes it, and
     reweights the visits. Independent walkers give each level a standard error.
@@ -35,13 +34,38 @@ class WangLandauDoS(BaseDoS):
     ----------
     hidden_layer_sizes : tuple of int, default=()
         The widths of the hidden layers. The default is a perceptron.
+    activation : {"sign", "relu"}, default="sign"
+        Of the hidden units. A sign is +1 above 0, and otherwise -1.
+    weight_values : {"binary", "ternary", "gaussian"} or sequence of int, default="binary"
+        Finite values count alike. Gaussian weights are standard normal, and the entropy is then
+        the log of a probability.
+    fit_intercept : bool, default=False
+        Whether each unit has one more weight, on a constant input.
+    intercept_scaling : float, default=1.0
+        That input. ``intercepts_`` holds the products.
+    network : Network or None, default=None
+        The hidden layers, in place of ``hidden_layer_sizes`` and ``activation``.
+    loss : {"errors", "hinge", "log_loss"}, default="errors"
+        The last two are means over rows, as in ``sklearn.metrics``. For them, the outputs are
+        divided by the root of the inputs per unit, for each layer after the last sign unit.
+    bins : "auto", int or array-like, default="auto"
+        For a loss, or weighted errors that lie on no grid: the number of bins, or evenly spaced
+        edges. They do not bias ``thermodynamics``.
+    class_weight : dict, "balanced" or None, default=None
+        What a row of each class counts for. Weighted errors are a sum over rows.
+    classes : array-like or None, default=None
+        All the labels, if ``y`` lacks some: ``[-1, 1]`` allows labels that are all +1.
+    min_log_probability : float or "auto", default="auto"
+        The floor: levels with a smaller share of the networks are not measured. "auto" is -50 for
+        a loss, ``-30 - 2 n_samples ln(n_classes)`` for the errors of Gaussian weights, and
+        otherwise none.
     tol : float, default=0.05
         The run stops when no level's entropy has a larger standard error, in nats. The time
         grows as ``1 / tol**2``.
     schedule : {"adaptive", "classic"} or ClassicSchedule, default="adaptive"
         The classic one is the published protocol. It has one walker and no error estimate, and
         ignores ``tol``, ``n_walkers``, ``n_windows`` and ``n_jobs``.
-    energy_range : (int, int) or None, default=None
+    energy_range : (float, float) or None, default=None
         The lowest and highest level wanted. The walk still bridges to the bulk, so the entropy
         stays absolute. Other levels are NaN.
     n_walkers : int or "auto", default="auto"
@@ -52,8 +76,8 @@ class WangLandauDoS(BaseDoS):
         Overlapping energy windows, with replica exchange. "auto" is 1, which has been the fastest
         wherever it was measured.
     max_steps : int or "auto", default="auto"
-        The most proposals, over all walkers. "auto" is ``2e13 / (n_samples + 100)``, some ten
-        minutes of one core; a sixteenth of that for the classic schedule.
+        The most proposals, over all walkers. "auto" is some ten minutes of one core:
+        ``2e13 / (n_samples + 100)`` for ±1 sign networks, and a sixteenth for the classic schedule.
     max_time : float or None, default=None
         The most seconds for this call of ``fit``.
     checkpoint_dir : str, path or None, default=None
@@ -71,7 +95,8 @@ class WangLandauDoS(BaseDoS):
     dos_ : DensityOfStates
         The entropy of each level, with standard errors.
     coefs_ : list of ndarray
-        A network of the lowest level found, as ±1 matrices of shape (n_below, n_above).
+        A network of the lowest level found. Dense layers have the shape (n_below, n_above), and
+        convolutions (out, in, height, width).
     classes_ : ndarray of shape (n_classes,)
         The labels.
     converged_ : bool
@@ -82,6 +107,8 @@ class WangLandauDoS(BaseDoS):
         The journeys from the bulk to the least visited level that lie behind the estimate.
     resumed_from_step_ : int
         The proposals that a checkpoint supplied; 0 for a fresh run.
+    min_log_probability_ : float
+        The floor that was used.
     n_features_in_ : int
         The number of features.
 
@@ -103,9 +130,19 @@ class WangLandauDoS(BaseDoS):
         self,
         hidden_layer_sizes: tuple[int, ...] = (),
         *,
+        activation: str = "sign",
+        weight_values: Any = "binary",
+        fit_intercept: bool = False,
+        intercept_scaling: float = 1.0,
+        network: Network | None = None,
+        loss: str = "errors",
+        bins: Any = "auto",
+        class_weight: Any = None,
+        classes: ArrayLike | None = None,
+        min_log_probability: float | str = "auto",
         tol: float = 0.05,
         schedule: str | ClassicSchedule = "adaptive",
-        energy_range: tuple[int, int] | None = None,
+        energy_range: tuple[float, float] | None = None,
         n_walkers: int | str = "auto",
         n_windows: int | str = "auto",
         max_steps: int | str = "auto",
@@ -116,6 +153,16 @@ class WangLandauDoS(BaseDoS):
         verbose: int = 0,
     ) -> None:
         self.hidden_layer_sizes = hidden_layer_sizes
+        self.activation = activation
+        self.weight_values = weight_values
+        self.fit_intercept = fit_intercept
+        self.intercept_scaling = intercept_scaling
+        self.network = network
+        self.loss = loss
+        self.bins = bins
+        self.class_weight = class_weight
+        self.classes = classes
+        self.min_log_probability = min_log_probability
         self.tol = tol
         self.schedule = schedule
         self.energy_range = energy_range
@@ -129,33 +176,36 @@ class WangLandauDoS(BaseDoS):
         self.verbose = verbose
 
     @all_or_nothing
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Estimate the density of states.
 
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            The rows. The network has no biases, so centre them if need be.
+            The rows. Without biases, centre them if need be.
         y : array-like of shape (n_samples,)
             Their labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            What each row's error or loss counts for.
 
         Returns
         -------
         self
             The fitted estimator.
         """
-        network, rows, labels, classes = read_problem(self, X, y)
-        settings, classic = Settings.of(self), _classic_schedule(self.schedule)
-        wanted = mark_range("energy_range", self.energy_range, len(rows))
-        model = SignModel(make_dataset(network, rows, labels, len(rows)))
-        if classic is None:
-            outcome = run_adaptive(model, wanted, settings)
-        else:
-            outcome = run_classic(model, wanted, settings, classic)
+        problem = read_problem(self, X, y, sample_weight)
+        settings, classic, data = (
+            Settings.of(self),
+            _classic_schedule(self.schedule),
+            problem.data(),
+        )
+        count = count_networks(data, self, settings, classic=classic)
+        model, wanted, outcome, _ = count
 
-        self.dos_: Any = make_curve(outcome, model, wanted)
-        self._data, self._voters, self.classes_ = model.data, outcome.typical, classes
-        self.coefs_ = network.to_coefs(outcome.typical[0])
+        self.dos_: Any = count.curve(data.quantity)
+        self._data, self._voters, self._levels = data, outcome.typical, count.levels()
+        self.coefs_, self.classes_ = data.architecture.split(outcome.typical[0])[0], problem.classes
+        self.min_log_probability_ = model.floors[0]
         _, self.n_steps_, self.n_round_trips_, self.resumed_from_step_ = outcome.status
         ranges = {"energy_range": self.energy_range}
         self.converged_ = check_outcome(outcome, model, wanted, settings.title, ranges, "network")
@@ -163,7 +213,7 @@ class WangLandauDoS(BaseDoS):
 
     def _ensemble(self) -> Ensemble:
         curve = getattr(self.dos_, "marginal", self.dos_)
-        return SampledEnsemble(self._data, curve, Settings.of(self), self.n_steps_)
+        return SampledEnsemble(self._data, curve, self._levels, Settings.of(self), self.n_steps_)
 
 
 def _classic_schedule(schedule: Any) -> ClassicSchedule | None:

@@ -144,6 +144,27 @@ cdef void rounded(const double* x, Py_ssize_t n, double size, int32_t* out) noex
             return
 
 
+cdef int64_t on_any_grid(
+    const double* x, Py_ssize_t n, double eps, double size, int32_t* out
+) noexcept nogil:
+    """Return what ``on_shifted_grid`` does, for a row that is not all zeros."""
+    cdef double top = largest(x, n), steps, unit
+    cdef int64_t factor = 0
+    if 1 <= top <= size:
+        factor = on_grid(x, n, 1, 0, size, out)
+    if factor == 0:
+        steps = denominator(x, n, 0, top, 2 * eps, 0.125 / sqrt(eps))
+        if steps:
+            factor = on_grid(x, n, top / steps, 4 * eps, size, out)
+    unit = 0.1
+    while factor == 0 and unit <= top <= unit * 2 ** 18:  # decimals, even in single precision
+        factor = on_grid(x, n, unit, 2 * eps, size, out)
+        unit /= 10
+    if factor == 0:
+        factor = on_shifted_grid(x, n, eps, size, out)
+    return factor
+
+
 cdef int64_t convert(
     double* x, Py_ssize_t n, double eps, double size, int32_t* out, int tiers_left, bint* exact
 ) noexcept nogil:
@@ -161,18 +182,7 @@ cdef int64_t convert(
             out[i] = 0
         return <int64_t>size
 
-    if 1 <= top <= size:
-        factor = on_grid(x, n, 1, 0, size, out)
-    if factor == 0:
-        steps = denominator(x, n, 0, top, 2 * eps, 0.125 / sqrt(eps))
-        if steps:
-            factor = on_grid(x, n, top / steps, 4 * eps, size, out)
-    unit = 0.1
-    while factor == 0 and unit <= top <= unit * 2 ** 18:  # decimals, even in single precision
-        factor = on_grid(x, n, unit, 2 * eps, size, out)
-        unit /= 10
-    if factor == 0:
-        factor = on_shifted_grid(x, n, eps, size, out)
+    factor = on_any_grid(x, n, eps, size, out)
     if factor:
         exact[0] &= factor > 0
         return max(factor, 1)
@@ -203,9 +213,38 @@ cdef int64_t convert(
     return 1
 
 
+cdef double copy_row(const double* row, Py_ssize_t n, double* x) noexcept nogil:
+    """Copy a row at a harmless scale, and return the precision that it was computed in."""
+    cdef double top = largest(row, n), eps = EPS32
+    cdef int exponent = 0
+    cdef Py_ssize_t i
+    if not 1e-100 < top < 1e100:
+        frexp(top, &exponent)
+    for i in range(n):
+        x[i] = ldexp(row[i], -exponent) if exponent else row[i]
+        if <float>x[i] != x[i]:
+            eps = EPS64
+    return eps
+
+
+def snap(const double[:, ::1] X, double size):
+    """Return the rows as integers with the same linear relations, and where that worked."""
+    cdef Py_ssize_t n = X.shape[1], row
+    cdef int32_t[:, ::1] integers = np.zeros((X.shape[0], n), np.int32)
+    cdef uint8_t[::1] found = np.zeros(X.shape[0], np.uint8)
+    cdef double[::1] x = np.empty(n)
+    cdef double eps
+    with nogil:
+        for row in range(X.shape[0]):
+            eps = copy_row(&X[row, 0], n, &x[0])
+            if largest(&x[0], n) > 0:
+                found[row] = on_any_grid(&x[0], n, eps, size, &integers[row, 0]) != 0
+    return np.asarray(integers), np.asarray(found).view(bool)
+
+
 def quantize(const double[:, ::1] X, double size):
     """Return the integer rows, a common factor of each, and whether each was left unrounded."""
-    cdef Py_ssize_t n_rows = X.shape[0], n = X.shape[1], row, i
+    cdef Py_ssize_t n_rows = X.shape[0], n = X.shape[1], row
     integers = np.empty((n_rows, n), np.int32)
     factors = np.empty(n_rows, np.int32)
     unrounded = np.empty(n_rows, np.uint8)
@@ -213,20 +252,11 @@ def quantize(const double[:, ::1] X, double size):
     cdef int32_t[::1] factors_view = factors
     cdef uint8_t[::1] unrounded_view = unrounded
     cdef double[::1] x = np.empty(n * (MAX_TIERS + 1))
-    cdef double eps, top
-    cdef int exponent
+    cdef double eps
     cdef bint exact
     with nogil:
         for row in range(n_rows):
-            top = largest(&X[row, 0], n)
-            exponent = 0
-            if not 1e-100 < top < 1e100:
-                frexp(top, &exponent)
-            eps = EPS32  # unless an entry shows that the row never was in single precision
-            for i in range(n):
-                x[i] = ldexp(X[row, i], -exponent) if exponent else X[row, i]
-                if <float>x[i] != x[i]:
-                    eps = EPS64
+            eps = copy_row(&X[row, 0], n, &x[0])
             exact = True
             factors_view[row] = <int32_t>convert(
                 &x[0], n, eps, size, &integers_view[row, 0], MAX_TIERS, &exact

@@ -17,6 +17,7 @@ from dostk._runtime.parallel import Workers
 from dostk._simd.arrays import Array
 from dostk.sampling._bias import design_bias, mismatch
 from dostk.sampling._estimate import count_trips
+from dostk.sampling._histogram import too_rare
 from dostk.sampling._model import Model
 from dostk.sampling._state import AdaptiveState
 from dostk.sampling._walkers import Team, exchange_interval
@@ -104,15 +105,27 @@ class AdaptiveWalk:
         reach = f" down to E = {self.model.levels.name(lowest)}" if len(lowest) else ""
         return 0.0, f"{state.phase}{reach}; error unknown, tol {self.tol:g}"
 
+    def judged(self, found: Array, log_share: Array) -> Array:
+        """Mark the cells that must converge, given those found and their rough shares."""
+        rare = too_rare(log_share, self.state.variables.n_values, self.model.floors)
+        return self.state.judged(found & ~rare)
+
     def _largest_error(self) -> float:
-        state = self.state
-        trips = count_trips(state.blocks, state.variables)
-        judged = state.judged(state.found | self.known | (trips > 0))
+        state, n_levels = self.state, self.state.variables.n_levels
+        trips, rough = count_trips(state.blocks, state.variables), state.histogram.log_density
+        rough = rough[:n_levels]
+        if self.model.floors[1] > -math.inf:
+            rough = self._with_estimate(state.estimate().log_share)
+        judged = self.judged(state.found | self.known | (trips > 0), rough)
         if trips[judged].min() < TRIPS_TO_CONVERGE * state.n_lanes:
             return math.inf
         estimate = state.estimate()
         found = state.found | (estimate.log_share > -np.inf)
-        return float(estimate.se[state.judged(found)].max())
+        return float(estimate.se[self.judged(found, rough)].max())
+
+    def _with_estimate(self, log_share: Array) -> Array:
+        earlier = self.state.histogram.log_density[: len(log_share)]
+        return np.where(log_share > -np.inf, log_share, earlier)
 
     def _plan_round(self) -> None:
         state = self.state
@@ -141,9 +154,12 @@ class AdaptiveWalk:
         misplaced = mismatch(histogram, state.bias, better)
         n_miscounted = sum(int(block.miscounted[0]) for block in state.blocks)
         miscounted = n_miscounted > MOST_MISCOUNTED * length * state.n_walkers
-        found = histogram.log_density[: variables.n_levels] > -np.inf
-        judged = state.judged(found)
-        fewest_trips = count_trips(state.blocks, variables)[state.judged(found | self.known)].min()
+        rough = histogram.log_density[: variables.n_levels]
+        found = rough > -np.inf
+        judged = self.judged(found, rough)
+        fewest_trips = count_trips(state.blocks, variables)[
+            self.judged(found | self.known, rough)
+        ].min()
 
         if state.phase == "measuring":
             state.next_review = 2 * length

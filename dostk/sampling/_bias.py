@@ -34,14 +34,17 @@ def design_bias(histogram: Histogram, model: Model, cells: Array) -> Array:
     shares = level_shares(histogram, variables)
     wanted, values = cells.max(axis=1), cells.max(axis=0)
     low, high = np.flatnonzero(wanted | wanted[::-1] if variables.symmetric else wanted)[[0, -1]]
+    common = np.flatnonzero(shares >= model.floors[1])[-1]
+    if np.any(shares[common + 1 :] > -np.inf):
+        high = min(high, common)
     low, high = min(low, quantile(shares, 0.05)), max(high, quantile(shares, 0.95))
-    one_state = -model.log_volume
+    rarest = model.rarest
     visits = histogram.visits + 1e-300
     mobility = np.minimum(histogram.moves / visits, 1) + LEAST_MOBILITY
     effort = variables.split(-SLOWNESS_POWER * np.log(mobility))
     density = variables.split(histogram.log_density)
 
-    levels = _level_bias(density[0], effort[0], slice(low, high + 1), one_state)
+    levels = _level_bias(density[0], effort[0], slice(low, high + 1), rarest)
     levels = _confined(levels, density[0], values)
     levels = np.logaddexp(levels, math.log(model.bulk_effort * (high - low + 1)))
     parts: list[Array] = []
@@ -51,7 +54,7 @@ def design_bias(histogram: Histogram, model: Model, cells: Array) -> Array:
             continue
         beyond = shares[high:] if leads_up(index) else shares[: low + 1]
         deepest = log_sum(beyond) if len(beyond) > 1 else np.array(-np.inf)
-        guide = _guide_bias(density[index], effort[index], deepest, one_state)
+        guide = _guide_bias(density[index], effort[index], deepest, rarest)
         parts.append(_confined(guide, density[index], values))
 
     on_levels = log_sum((density[0] + levels).ravel())
@@ -66,19 +69,19 @@ def design_bias(histogram: Histogram, model: Model, cells: Array) -> Array:
     return np.concatenate([levels, guides]).astype(np.float32).ravel()
 
 
-def _level_bias(density: Array, effort: Array, flat: slice, one_state: float) -> Array:
+def _level_bias(density: Array, effort: Array, flat: slice, rarest: float) -> Array:
     """Flatten some levels. The others take the nearest weight, so the walk thins out there."""
     found, inside = density > -np.inf, np.zeros(density.shape, bool)
     inside[flat] = True
-    depth = np.maximum(density, one_state)
+    depth = np.maximum(density, rarest)
     weights = effort - depth
     distance, near = nearest(found & inside)
-    bonus = np.minimum(UNSEEN_BONUS * np.minimum(distance, 2), depth[near] - one_state)
+    bonus = np.minimum(UNSEEN_BONUS * np.minimum(distance, 2), depth[near] - rarest)
     guess = weights[near] + bonus * inside
     return np.where(found, np.minimum(weights, guess), guess)
 
 
-def _guide_bias(density: Array, effort: Array, deepest: Array, one_state: float) -> Array:
+def _guide_bias(density: Array, effort: Array, deepest: Array, rarest: float) -> Array:
     """Weight a bin by the share of all states at or below it, which no rare bin can upset.
 
     The walk is not drawn to shares below ``deepest``.
@@ -88,7 +91,7 @@ def _guide_bias(density: Array, effort: Array, deepest: Array, one_state: float)
     depth = np.where(
         below > -np.inf, below, below[near] - UNSEEN_BONUS * np.minimum(distance / 2, 2)
     )
-    return np.asarray(effort[near] - np.maximum(depth, np.maximum(deepest + below[-1], one_state)))
+    return np.asarray(effort[near] - np.maximum(depth, np.maximum(deepest + below[-1], rarest)))
 
 
 def _confined(weights: Array, density: Array, wanted: Array) -> Array:

@@ -6,6 +6,7 @@ it starts again on levels that have a place for it.
 
 import copy
 import time
+import warnings
 from abc import abstractmethod
 from typing import NamedTuple, Self
 
@@ -15,7 +16,7 @@ from dostk._runtime.progress import Progress
 from dostk._simd.arrays import Array
 from dostk._simd.streams import make_generator
 from dostk.sampling._annealing import anneal
-from dostk.sampling._binning import Binning, Bins, Range, plan_binning
+from dostk.sampling._binning import SLACK, Binning, Bins, Range, plan_binning
 from dostk.sampling._levels import Levels
 from dostk.sampling._model import Model
 from dostk.sampling._outcome import Outcome
@@ -24,6 +25,8 @@ from dostk.sampling._run import Settings, run_adaptive
 # With no bounds, annealing can follow the energy this many spreads away from that of random states.
 SCOUTING_REACH = 2**12
 MOST_ATTEMPTS = 30
+# A lowest level is unresolved if it holds more states than this, with energies close together.
+MOST_UNRESOLVED_STATES = 50
 
 
 class BinnedModel(Model):
@@ -66,7 +69,10 @@ class BinnedRun(NamedTuple):
     extremes: Array  # the lowest and the highest state seen
 
 
-def run_binned(model: BinnedModel, bins: Bins, ends: Range, settings: Settings) -> BinnedRun:
+def run_binned(
+    model: BinnedModel, bins: Bins, ends: Range, settings: Settings, values: Array | None = None
+) -> BinnedRun:
+    """``values`` marks what is wanted of a second axis."""
     started, rng = time.monotonic(), make_generator(settings.random_state, "annealing")
     # The levels name a checkpoint, so where there is one they must not depend on the clock.
     patience = settings.max_time if settings.checkpoint_dir is None else None
@@ -83,17 +89,56 @@ def run_binned(model: BinnedModel, bins: Bins, ends: Range, settings: Settings) 
         binning = plan_binning(span, model.bounds, step, model.n_auto_bins, bins, ends)
         placed, wanted = model.on(binning.levels, seen), binning.wanted(ends)
         known = np.isin(np.arange(len(wanted)), placed.levels_of(extremes)) & wanted
+        if values is not None:
+            wanted = np.outer(wanted, values)
         left = settings.max_time and max(settings.max_time - (time.monotonic() - started), 1e-9)
-        outcome = run_adaptive(placed, wanted, settings._replace(max_time=left), known)
+        outcome = run_adaptive(
+            placed, wanted, settings._replace(max_time=left), known if values is None else None
+        )
         extremes, more = _extremes(model, np.concatenate([extremes, np.asarray(outcome.extremes)]))
         if outcome.outgrown_parts is None:
-            return BinnedRun(placed, binning, wanted, outcome, extremes)
+            run = BinnedRun(placed, binning, wanted, outcome, extremes)
+            _warn_of_poor_bins(run, np.r_[seen, more])
+            return run
         strays = binning.levels.strays(outcome.outgrown_parts)
         seen, refuted = np.r_[seen, more, strays], step if len(strays) else refuted
     raise ValueError(
         f"The range of the energy grew {MOST_ATTEMPTS} times, to {span[0]:g} to {span[1]:g}, and "
         "has not settled. Bound the energy, or take its logarithm."
     )
+
+
+def _warn_of_poor_bins(run: BinnedRun, seen: Array) -> None:
+    levels, edges = run.binning.levels, run.binning.edges
+    if levels.on_grid or edges is None:
+        return
+    low, lowest = seen.min(), levels.index(seen.min())
+    close = np.unique(seen[seen < low + levels.width / 100])
+    entropy = np.logaddexp.reduce(run.outcome.log_share[lowest]) + run.model.log_volume
+    crowded = entropy > np.log(MOST_UNRESOLVED_STATES) and run.wanted[lowest].any()
+    if (
+        crowded
+        and len(close) > 2
+        and np.ptp(close) > min(1e-9, 1e-9 * levels.width) + 1e-12 * abs(low)
+    ):
+        warnings.warn(
+            f"Bins {levels.width:.3g} wide do not resolve the low energies: the lowest holds some "
+            f"e^{entropy:.0f} states, and large terms such as penalties set the range. The lowest "
+            "state and averages at low temperature are not reliable. Pass edges for the low part "
+            "as bins, or lower those terms.",
+            UserWarning,
+            stacklevel=5,
+        )
+    inner, distinct = edges[1:-1], np.unique(seen)
+    blur = 2 * SLACK * np.ptp(edges) * (not run.binning.trimmed)
+    near = np.searchsorted(distinct, inner + blur) - np.searchsorted(distinct, inner - blur)
+    if near.sum() >= 3:
+        warnings.warn(
+            f"Many states lie within {blur:.1g} of edges in bins, such as "
+            f"{inner[near.argmax()]:g}, and may be counted on the wrong side. Move the edges.",
+            UserWarning,
+            stacklevel=5,
+        )
 
 
 def _for_scouting(model: BinnedModel, rng: np.random.Generator) -> BinnedModel:
@@ -103,6 +148,7 @@ def _for_scouting(model: BinnedModel, rng: np.random.Generator) -> BinnedModel:
     middle, reach = float(energies.mean()), SCOUTING_REACH * spread
     low, high = model.bounds or (middle - reach, middle + reach)
     width = (high - low) / (2 * SCOUTING_REACH) or spread
+    width = max(width, abs(low) * 2.0**-50)
     return model.on(Levels.spanning(low - width, width, 2 * SCOUTING_REACH + 2, False), energies)
 
 

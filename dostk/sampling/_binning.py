@@ -1,9 +1,9 @@
 """From the energies seen so far and a user's ``bins`` to the sampler's levels and the result's."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -17,8 +17,12 @@ MAX_BINS = 100_000
 LEAST_AUTO_BINS = 100
 # Levels reach this share of the span beyond the energies seen.
 MARGIN = 0.26
-# Outer edges lie this share of the span beyond the energies that they are to hold.
+# Edges that a user chose are moved out by this share of their span, to hold what lies on them.
 SLACK = 1e-6
+# Those at the ends of the spectrum lie this share of a level away, so no rounding carries it over.
+CLEARANCE = 0.05
+# If the bins asked for would need more levels than this to reach the top, one level takes the rest.
+MOST_IDLE_LEVELS = 20_000
 
 Bins = int | Array | None  # a number of bins, their edges, or None for "auto"
 Range = tuple[float, float]
@@ -50,7 +54,7 @@ def check_range(ends: Any) -> Range:
     return float(ends[0]), float(ends[1])
 
 
-@stored("Binning", "levels edges trimmed")
+@stored("Binning", "levels edges trimmed middles")
 @dataclass(frozen=True, eq=False)
 class Binning:
     """The result reports each level by itself, or sums them within ``edges``."""
@@ -58,23 +62,38 @@ class Binning:
     levels: Levels
     edges: Array | None = None
     trimmed: bool = True  # empty bins at both ends are left out
+    middles: Array | None = None  # of the bins before ``around`` stretched them
 
     @property
     def energies(self) -> Array:
+        if self.middles is not None:
+            return self.middles
         return self.levels.middles if self.edges is None else (self.edges[1:] + self.edges[:-1]) / 2
 
     def bin_of(self, energies: Array) -> Array:
         """Return the bins that hold these energies, or -1. As in NumPy, the last bin is closed."""
-        noise = SLACK * self.levels.width
+        noise = 1e-3 * self.levels.width * self.levels.on_grid
         if self.edges is None:
             index = self.levels.index(energies)
             return np.where(np.abs(self.levels.middles[index] - energies) <= noise, index, -1)
         index = np.searchsorted(self.edges[:-1], energies + noise, "right") - 1
         return np.where(energies <= self.edges[-1] + noise, index, -1)
 
+    def holds(self) -> Array:
+        """Mark the levels that lie in some bin."""
+        return self.bin_of(self.levels.middles) >= 0
+
+    def around(self, marked: Array, low: float | None = None, high: float | None = None) -> Self:
+        """Keep the bins from the first marked level to the last, and stretch the outer ones."""
+        index = self.bin_of(self.levels.middles)[marked]
+        first, last = index[index >= 0][[0, -1]]
+        edges = np.array(self.edges)[first : last + 2]
+        edges[0], edges[-1] = edges[0] if low is None else low, max(edges[-1], high or -math.inf)
+        return replace(self, edges=edges, trimmed=False, middles=self.energies[first : last + 1])
+
     def wanted(self, ends: Range) -> Array:
         """Mark the levels in a range, or of the bins that reach into it."""
-        middles, noise = self.levels.middles, SLACK * self.levels.width
+        middles, noise = self.levels.middles, 1e-3 * self.levels.width
         wanted = (ends[0] - noise <= middles) & (middles <= ends[1] + noise)
         if self.edges is not None:
             slack = 2 * SLACK * min(ends[1] - ends[0], self.edges[-1] - self.edges[0])
@@ -100,28 +119,39 @@ def plan_binning(
     """
     low, high = seen
     span = high - low or step or (abs(low) or 1.0) * 1e-6
-    first, last = low - MARGIN * span, high + MARGIN * span
-    if bounds is not None:
-        first, last = max(first, min(bounds[0], low)), min(last, max(bounds[1], high))
     n_auto = max(n_auto, LEAST_AUTO_BINS)
-
     if isinstance(bins, np.ndarray):
         start, stop, n_bins = float(bins[0]), float(bins[-1]), len(bins) - 1
     else:
-        start, stop, n_bins = low, low + span, bins or n_auto
-        if bins and max(low, ends[0]) < min(high, ends[1]):
-            start, stop = max(low, ends[0]), min(high, ends[1])
+        n_bins = bins or n_auto
+        clearance = CLEARANCE * span / max(n_bins, n_auto)
+        start, stop = low - clearance, low + span + clearance
+        if bins and max(start, ends[0]) < min(stop, ends[1]):
+            start, stop = max(start, ends[0]), min(stop, ends[1])
     slack = SLACK * (stop - start)
     bin_width = (stop - start + 2 * slack) / n_bins
+    open_top = not step and low < stop and high - stop > MOST_IDLE_LEVELS * bin_width
+    if open_top:
+        high, span = stop, stop - low
+
+    first, last = low - MARGIN * span, high + MARGIN * span
+    if bounds is not None:
+        first, last = max(first, min(bounds[0], low)), min(last, max(bounds[1], high))
     if step:
         anchor, width = low - step / 2, step
     else:
-        anchor, width = start - slack, bin_width / math.ceil(0.999 * bin_width * n_auto / span)
+        anchor, width = start - slack, bin_width / math.ceil(0.99 * bin_width * n_auto / span)
+    if abs(low) * 2.0**-52 > 1e-4 * width:
+        raise ValueError(
+            f"Near {low:g}, double precision cannot tell levels {width:g} apart. Take the constant "
+            "offset out of the energy."
+        )
     below, above = math.ceil((anchor - first) / width) + 1, math.ceil((last - anchor) / width) + 1
     check_limit("levels", below + above, MAX_LEVELS, "Use fewer or wider bins.")
     origin = anchor - below * width
     reach = 0.0 if bounds is None else max(abs(end - origin) for end in bounds)
     levels = Levels.spanning(origin, width, below + above, bool(step), reach)
+    levels = replace(levels, open_top=open_top)
 
     if isinstance(bins, np.ndarray):
         return Binning(levels, bins, trimmed=False)

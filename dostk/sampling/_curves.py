@@ -17,12 +17,6 @@ from dostk.sampling._spectrum import Spectrum
 THIN_ERROR = 0.5
 
 
-def entropies(log_share: Array, se: Array, wanted: Array, log_volume: float) -> tuple[Array, Array]:
-    """Return entropies and errors, with NaN where they were not asked for."""
-    entropy = np.where(wanted, log_share + log_volume, np.nan)
-    return entropy, np.where(np.isfinite(entropy), se, np.nan)
-
-
 def make_curve(
     outcome: Outcome,
     model: Model,
@@ -36,51 +30,74 @@ def make_curve(
 
     ``extremes`` are the lowest and highest energy seen by any means.
     """
-    log_share, levels = np.logaddexp.reduce(outcome.log_share, axis=1), model.levels
-    entropy, se = entropies(log_share, outcome.se_by_energy, wanted, model.log_volume)
-    found = log_share > -np.inf
+    levels, binning = model.levels, binning or Binning(model.levels, trimmed=False)
+    entropy = np.logaddexp.reduce(outcome.log_share, axis=1) + model.log_volume
+    found, measured = entropy > -np.inf, outcome.measured_levels()
+    se = np.where(measured, outcome.se_by_energy, 1.0)
     spectrum: Spectrum | None = None
     if wanted[found].all():
-        spectrum = Spectrum.of_levels(levels.middles, entropy, se, outcome.deviations)
+        # Nobody knows what lies below the lower floor, or how far up the last level's states are.
+        unknown = found & ~np.logical_or.accumulate(measured)
+        unknown[-1] |= levels.open_top
+        lines = levels.middles, entropy, np.where(unknown, np.inf, se), outcome.deviations
+        spectrum = replace(Spectrum.of_levels(*lines), thin=~measured[found], rounding=rounding)
         if not levels.on_grid and outcome.parts is not None and spectrum.deviations is not None:
             spectrum = _in_parts(spectrum, spectrum.deviations, levels, outcome.parts, found)
-            spectrum = _with_witnesses(replace(spectrum, rounding=rounding), extremes)
-    if binning is None:
-        return with_spectrum(DensityOfStates(entropy, se, model.n_sites), spectrum)
+            spectrum = _with_witnesses(spectrum, extremes)
 
-    edges, energies = binning.edges, binning.energies
-    if edges is not None:
-        index = binning.bin_of(levels.middles)
-        entropy, se = _summed(entropy, se, outcome.deviations, index, len(energies))
-        found = np.isin(np.arange(len(energies)), index[found])
-    first, last = np.flatnonzero(found)[[0, -1]] if binning.trimmed else (0, len(found) - 1)
-    shown = slice(first, last + 1)
+    columns = (each[:, None] for each in (entropy, se, wanted, measured))
+    entropy, se = (each[:, 0] for each in report(binning, outcome.deviations, *columns))
+    edges, shown = binning.edges, slice(None)
+    if binning.trimmed:
+        first, last = binning.bin_of(levels.middles[found][[0, -1]])
+        shown, edges = slice(first, last + 1), None if edges is None else edges[first : last + 2]
     curve = DensityOfStates(
         entropy[shown],
         se[shown],
         model.n_sites,
-        energies=energies[shown],
-        bin_edges=None if edges is None else edges[first : last + 2],
+        energies=None if quantity == "errors" else binning.energies[shown],
+        bin_edges=edges,
         log_volume=model.log_volume,
         quantity=quantity,
     )
     return with_spectrum(curve, spectrum)
 
 
-def _summed(
-    entropy: Array, se: Array, deviations: Array | None, index: Array, n_bins: int
-) -> tuple[Array, Array]:
-    """Add up the levels of each bin."""
-    members = np.flatnonzero((index >= 0) & np.isfinite(entropy))
-    bins, total = index[members], np.full(n_bins, -np.inf)
-    np.logaddexp.at(total, bins, entropy[members])
-    shares = np.exp(entropy[members] - total[bins])
-    adding = sparse.csr_array((shares, (bins, members)), shape=(n_bins, len(entropy)))
-    errors = np.full(n_bins, np.inf)
+def report(binning: Binning, deviations: Array | None, *cells: Array) -> tuple[Array, Array]:
+    """Return entropies and errors by bin and value: NaN if not wanted, or beyond a floor.
+
+    ``cells`` are by level and value: entropies, errors, and marks of the wanted and the measured.
+    """
+    entropy, se, wanted, measured = cells
+    rare = (entropy > -np.inf) & ~measured
+    # Past a level that lies beyond a floor, nothing was looked for.
+    for side in (slice(None), slice(None, None, -1)):
+        outer = ~np.logical_or.accumulate(measured[side].any(axis=1))
+        rare[side][outer] = rare[side][outer].any()
+    se = np.where(measured, se, 1.0)
+    if binning.edges is None:
+        entropy = np.where(wanted & ~rare, entropy, np.nan)
+        return entropy, np.where(np.isfinite(entropy), se, np.nan)
+
+    shape = len(binning.energies), entropy.shape[1]
+    bins = binning.bin_of(binning.levels.middles)
+    level, value = np.nonzero((bins >= 0)[:, None] & (entropy > -np.inf))
+    total = np.full(shape, -np.inf)
+    np.logaddexp.at(total, (bins[level], value), entropy[level, value])
+    shares = np.exp(entropy[level, value] - total[bins[level], value])
+    errors = np.zeros(shape)  # as if the levels of a bin erred together
+    np.add.at(errors, (bins[level], value), np.maximum(shares, 1e-300) * se[level, value])
     if deviations is not None:
-        errors = np.linalg.norm(adding @ deviations, axis=1)
-        errors[bins[np.isinf(se[members])]] = np.inf
-    total[index[(index >= 0) & np.isnan(entropy)]] = np.nan
+        adding = sparse.csr_array((shares, (bins[level], level)), (shape[0], len(entropy)))
+        together = np.linalg.norm(adding @ deviations, axis=1, keepdims=True)
+        errors = np.where(np.isinf(errors), np.inf, together)
+
+    def any_in_bin(marks: Array) -> Array:
+        result = np.zeros(shape, bool)
+        np.logical_or.at(result, bins[bins >= 0], marks[bins >= 0])
+        return result
+
+    total[any_in_bin(~wanted) | (any_in_bin(rare) & ~any_in_bin(measured))] = np.nan
     return total, np.where(np.isfinite(total), errors, np.nan)
 
 
@@ -107,7 +124,8 @@ def _in_parts(
         deviations=deviations,
         variances=variances[level, part],
         ends=np.array([lower, lower + width]),
-        thin=np.linalg.norm(within, axis=1) > THIN_ERROR,
+        thin=(np.linalg.norm(within, axis=1) > THIN_ERROR) | np.asarray(coarse.thin)[level],
+        rounding=coarse.rounding,
     )
 
 

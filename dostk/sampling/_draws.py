@@ -96,12 +96,15 @@ class Equilibrium:
         self._run(max(math.ceil(TRIPS_BETWEEN_LOOKS * self._trip_length()), least), look)
         return np.array(drawn)[self.rng.permutation(len(drawn))[:n]]
 
-    def from_each(self, n: int, pack: Callable[[Array], Array]) -> tuple[Array, Array, Array]:
-        """Return about ``n`` states per wanted level: levels, packed states, and their walkers."""
+    def from_each(
+        self, n: int, quotas: Array, pack: Callable[[Array], Array]
+    ) -> tuple[Array, Array, Array]:
+        """Return about ``n * quotas`` states by level: levels, packed states, and their walkers."""
         state, shares = self.state, self._time_shares()
-        n_looks = math.ceil(n / state.n_lanes / shares[self.wanted].min())
+        supply = (shares[self.wanted] / quotas[self.wanted]).min()
+        n_looks = math.ceil(n / state.n_lanes / supply)
         duration = self._trip_length() * n / state.n_lanes * (1 + state.variables.symmetric)
-        chances = self.wanted * (shares[self.wanted].min() / np.maximum(shares, 1e-300))
+        chances = quotas * supply / np.maximum(shares, 1e-300)
         drawn, looks = [], iter(range(1, n_looks + 1))
 
         def look() -> float:

@@ -77,7 +77,9 @@ def measure(
 def _deviations(values: Array, se: Array) -> Array:
     pulls = values[:, 1:].mean(axis=1, keepdims=True) - values[:, 1:]
     scaled = pulls * (se / np.linalg.norm(pulls, axis=1))[:, None]
-    return np.where(np.isfinite(scaled), scaled, 0).astype(np.float32)
+    scaled = np.where(np.isfinite(scaled), scaled, 0)
+    # The shares sum to 1, which the widening, level by level, does not respect.
+    return (scaled - np.exp(values[:, 0]) @ scaled).astype(np.float32)
 
 
 def _all_parts(blocks: list[Block]) -> Array | None:

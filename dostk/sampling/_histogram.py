@@ -98,3 +98,13 @@ def level_shares(histogram: Histogram, variables: CollectiveVariables) -> Array:
 def quantile(log_shares: Array, fraction: float) -> int:
     cumulative = np.cumsum(np.exp(log_shares))
     return int(np.searchsorted(cumulative, fraction * cumulative[-1]))
+
+
+def too_rare(log_density: Array, n_values: int, floors: tuple[float, float]) -> Array:
+    """Mark the energy's cells that were found, but lie beyond a model's floors."""
+    cells = log_density.reshape(-1, n_values)
+    if floors[1] == -np.inf or cells.max() == -np.inf:
+        return np.zeros(cells.size, bool)
+    shares = log_sum(cells, axis=1)
+    upper = (np.arange(len(shares)) > quantile(shares, 0.5)) & (shares < floors[1])
+    return (((cells < floors[0]) | upper[:, None]) & (cells > -np.inf)).ravel()

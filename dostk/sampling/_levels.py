@@ -18,7 +18,7 @@ LARGEST_COST = 2**30
 FINEST_SHIFT = 22
 
 
-@stored("Levels", "origin width count shift on_grid")
+@stored("Levels", "origin width count shift on_grid open_top")
 @dataclass(frozen=True)
 class Levels:
     """Level k holds the energies from ``origin + k * width`` up to the next level's.
@@ -32,6 +32,7 @@ class Levels:
     count: int
     shift: int
     on_grid: bool  # every energy lies in the middle of its level
+    open_top: bool = False  # the last level is meant to catch all that lies above
 
     @classmethod
     def integers(cls, largest: int) -> Self:
@@ -45,7 +46,10 @@ class Levels:
         """Choose the finest unit with which energies up to ``reach`` from the origin fit a cost."""
         room = LARGEST_COST / (max(count, reach / width) + 1)
         if room < 2 * N_PARTS:
-            raise ValueError("The bins are too narrow for the range of the energy. Widen them.")
+            raise ValueError(
+                f"Levels {width:g} wide are too narrow for energies that can span {reach:g}. Widen "
+                "the bins, or lower the largest terms."
+            )
         return cls(origin, width, count, min(int(math.log2(room)), FINEST_SHIFT), on_grid)
 
     @property
@@ -60,7 +64,8 @@ class Levels:
     def middles(self) -> Array:
         middles = self.origin + self.width * (np.arange(self.count) + 0.5)
         # Drop the last digits' noise, so that a level of 0.3 or 0 is written so.
-        return np.round(middles, 12 - math.ceil(math.log10(np.abs(middles).max() + self.width))) + 0
+        rounded = np.round(middles, 8 - math.floor(math.log10(self.width))) + 0
+        return rounded if np.abs(rounded - middles).max() < 1e-10 * self.width else middles
 
     def variables(self, symmetric: bool = False) -> CollectiveVariables:
         """Return the energy as the only collective variable."""
@@ -73,7 +78,9 @@ class Levels:
 
     def name(self, numbers: Array) -> str:
         """Write sorted levels as runs of energies."""
-        return name_runs(numbers, names=None if self.shift == 0 else self.middles)
+        return name_runs(
+            numbers, names=None if self == self.integers(self.count - 1) else self.middles
+        )
 
     def moments(self, parts: Array) -> tuple[Array, Array, Array]:
         """Return each part's visits, and the mean and the variance of its energies."""
@@ -94,7 +101,8 @@ class Levels:
         """Say whether the tallies of parts show an energy out of range, or off the grid."""
         if visits is None:
             return False
-        return bool(visits[[0, -1]].any() or (self.on_grid and moments.any()))
+        beyond = visits[0].any() or (visits[-1].any() and not self.open_top)
+        return bool(beyond or (self.on_grid and moments[:-1].any()))
 
 
 def common_step(values: Array, most_steps: int, noise: float) -> float | None:

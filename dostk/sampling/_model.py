@@ -1,5 +1,6 @@
 """What a model tells the sampler. ``docs/development.md`` shows how to add one."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from itertools import pairwise
@@ -70,6 +71,16 @@ class Model(ABC):
     bulk_effort = 2.0
     # The factor by which a round of learning is longer than the last, if that found new levels.
     exploring_growth = 1.1
+    # Cells with a lower log share than the first are not measured, nor are levels above the bulk
+    # with a lower one than the second.
+    floors = -math.inf, -math.inf
+    deepest: float | None = None  # overrides ``rarest``
+
+    @property
+    def rarest(self) -> float:
+        """The log share below which the bias stops growing: that of one state, or the floor."""
+        one_state = -self.log_volume or -math.inf  # a volume of 1 is a probability
+        return self.deepest or max(one_state, self.floors[0] - 1)
 
     @abstractmethod
     def draw(self, rng: np.random.Generator, *shape: int) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 from dostk._simd.arrays import Array
 from dostk.sampling._adaptive import TRIPS_TO_CONVERGE, AdaptiveWalk
 from dostk.sampling._constants import N_KEPT
-from dostk.sampling._histogram import log_sum
+from dostk.sampling._histogram import log_sum, too_rare
 from dostk.sampling._levels import Levels
 
 N_TYPICAL = 63
@@ -33,6 +33,14 @@ class Outcome(NamedTuple):
     parts: Array | None = None
     extremes: Array | None = None  # among these are the lowest and the highest state seen
     outgrown_parts: Array | None = None  # the parts, if they show that the levels do not fit
+    too_rare: Array | None = None  # marks cells that were met, but lie beyond the model's floors
+
+    def measured(self) -> Array:
+        found = self.log_share > -np.inf
+        return found if self.too_rare is None else found & ~self.too_rare
+
+    def measured_levels(self) -> Array:
+        return self.measured().max(axis=1)
 
 
 def conclude(walk: AdaptiveWalk, resumed_from: int, rng: np.random.Generator) -> Outcome:
@@ -50,21 +58,23 @@ def conclude(walk: AdaptiveWalk, resumed_from: int, rng: np.random.Generator) ->
         # A level gets an error bar only on the evidence that convergence asks for. With fewer
         # round trips, the walkers may agree with each other and all have missed its main basin.
         rough = state.updated_histogram().log_density[: len(log_share)]
-        rough = np.where(walk.known & (rough == -np.inf), -walk.model.log_volume, rough)
+        rough = np.where(walk.known & (rough == -np.inf), walk.model.rarest, rough)
         settled = (estimate.trips >= TRIPS_TO_CONVERGE * state.n_lanes) & np.isfinite(estimate.se)
         log_share = np.where(settled, estimate.log_share, rough)
         shift = log_sum(log_share)
         log_share = log_share - shift
         unsettled = np.exp(log_share[~settled]).sum() + abs(shift)
         se = np.where(settled, np.hypot(estimate.se, unsettled), np.inf)
-        se_by_energy = np.where(log_share > -np.inf, se, 0).reshape(shape).max(axis=1)
         deviations = estimate.deviations
         if deviations is not None:
             deviations = np.pad(deviations, ((0, 0), (0, 1)), constant_values=unsettled)
-        judged = state.judged(log_share > -np.inf)
+    rare = too_rare(log_share, shape[1], walk.model.floors)
+    judged = walk.judged(log_share > -np.inf, log_share)
+    if not walk.converged:
+        se_by_energy = np.where((log_share > -np.inf) & ~rare, se, 0).reshape(shape).max(axis=1)
         doubtful = (judged & (se > walk.tol)).reshape(shape)
         doubt += _describe_doubt(walk.model.levels, doubtful, se[judged])
-    trips = int(estimate.trips[state.judged(log_share > -np.inf)].min())
+    trips = int(estimate.trips[judged].min())
     extremes = [block.extremes for block in state.blocks if block.extremes is not None]
     return Outcome(
         log_share=log_share.reshape(shape),
@@ -78,6 +88,7 @@ def conclude(walk: AdaptiveWalk, resumed_from: int, rng: np.random.Generator) ->
         parts=estimate.parts,
         extremes=np.concatenate(extremes) if extremes else None,
         outgrown_parts=latest.parts if walk.has_outgrown() else None,
+        too_rare=rare.reshape(shape),
     )
 
 

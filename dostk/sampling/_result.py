@@ -14,7 +14,7 @@ from dostk._simd.arrays import Array
 from dostk._validation.checks import check_int, check_option, check_real, name_runs
 from dostk.sampling._spectrum import Spectrum
 
-QUANTITIES = ("errors", "energy")
+QUANTITIES = ("errors", "weighted_errors", "hinge", "log_loss", "energy")
 
 
 class _Entropies:
@@ -93,7 +93,8 @@ class DensityOfStates(_Entropies):
     ----------
     entropy : ndarray of shape (n_levels,)
         The log of the number of states, in nats; the numbers sum to ``exp(log_volume)``. It is
-        ``-inf`` where nothing was found, and NaN outside the ``energy_range`` of the run.
+        ``-inf`` where nothing was found, and NaN outside the ``energy_range`` of the run or
+        below its ``min_log_probability``.
     entropy_se : ndarray of shape (n_levels,)
         Its standard error. It is 0 for exact results, ``inf`` for levels that an unfinished run
         has not measured, and NaN where a sampled entropy is not finite or the schedule is classic.
@@ -106,8 +107,9 @@ class DensityOfStates(_Entropies):
     bin_edges : ndarray of shape (n_levels + 1,) or None
         None if each level is one energy.
     log_volume : float, default=``n_weights * ln 2``
-        The log of the number of all states.
-    quantity : str, default="errors"
+        The log of the number of all states. It is 0 for Gaussian weights, whose entropy is the
+        log of a probability.
+    quantity : {"errors", "weighted_errors", "hinge", "log_loss", "energy"}, default="errors"
         What the energy is.
 
     Examples
@@ -148,11 +150,17 @@ class DensityOfStates(_Entropies):
         size = f"{len(self.entropy) - 1} rows, {self.n_weights} weights"
         if self.quantity != "errors":
             noun = "levels" if self.bin_edges is None else "bins"
-            size = f"{len(self.entropy)} {noun} of {self.quantity}, {self.n_weights} sites"
+            size = f"{len(self.entropy)} {noun} of {self.quantity}, {self.n_weights} "
+            size += "sites" if self.quantity == "energy" else "weights"
         return f"<DensityOfStates: {size}, {kind}>"
 
     def _check_whole(self, what: str) -> None:
+        """Refuse a curve that a range has cut. One that a floor has cut keeps its spectrum."""
         missing = np.flatnonzero(np.isnan(self.entropy))
+        if self._spectrum is not None:
+            return
+        if self.bin_edges is not None and not len(missing) and self.probability.sum() < 1 - 1e-9:
+            raise ValueError(f"{what} needs every level, but some lie outside the bins.")
         if len(missing):
             names = None if self.quantity == "errors" else self.energies
             raise ValueError(
@@ -162,8 +170,7 @@ class DensityOfStates(_Entropies):
 
     def _lines(self, what: str) -> Spectrum:
         """Return the finest view of the whole spectrum that there is."""
-        if self._spectrum is None:
-            self._check_whole(what)
+        self._check_whole(what)
         return self._spectrum or Spectrum.of_levels(self.energies, self.entropy, self.entropy_se)
 
     @property
@@ -212,7 +219,7 @@ class DensityOfStates(_Entropies):
             ``mean``, ``std``, and ``r2``, the coefficient of determination.
         """
         self._check_whole("gaussian_fit")
-        probability = np.exp(self.entropy - self.entropy.max())
+        probability = np.nan_to_num(np.exp(self.entropy - np.nanmax(self.entropy)))
         probability /= probability.sum()
         if self.std == 0 or len(probability) == 1:
             return Bunch(mean=self.mean, std=self.std, r2=1.0)

@@ -120,7 +120,8 @@ def resume_and_run(
     (model, wanted, shape), walk, checkpoint = identity, make(fresh), None
     if settings.checkpoint_dir is not None:
         arrays, values = model.fingerprint()
-        key = fingerprint(*arrays, wanted, *values, shape, settings.random_state)
+        floors = [floor for floor in model.floors if floor > -np.inf]
+        key = fingerprint(*arrays, wanted, *values, *floors, shape, settings.random_state)
         # A checkpoint that has gone further than this run would is of no use to it. It is
         # left for the run that it belongs to, and this one gets a file of its own.
         for name in (key, fingerprint(key, *settings.stop)):
@@ -153,13 +154,15 @@ def check_outcome(
             f"{title} reached {limit} after {outcome.status.n_steps:,} steps, before it converged. "
             f"{outcome.doubt} Raise {limit} or tol, or narrow {' or '.join(ranges)}."
         )
-    elif not np.isfinite(outcome.log_share[wanted]).any():
-        found = np.flatnonzero(np.isfinite(outcome.log_share).any(axis=1))
+    elif not outcome.measured()[wanted].any():
+        found = np.flatnonzero(outcome.measured().any(axis=1))
         asked = " and ".join(f"{name}={ends}" for name, ends in ranges.items() if ends is not None)
         message = (
             f"No {noun} was found in {asked}. The walk found levels from "
             f"{model.levels.name(found[:1])} to {model.levels.name(found[-1:])}."
         )
+        if outcome.too_rare is not None and outcome.too_rare.any():
+            message += " It went no further than min_log_probability."
     else:
         return True
     warnings.warn(message, ConvergenceWarning, stacklevel=4)

@@ -79,6 +79,7 @@ class Spectrum:
                 change = np.maximum(change, np.abs(others - values))
                 doubtful |= np.sum(weights * unresolved, axis=1) > MOST_UNRESOLVED
             errors = np.hypot(errors, change)
+        if self.thin is not None:
             doubtful |= slopes[0] @ self.thin > MOST_THIN
         blur = np.abs(betas) * self.rounding
         shifts = [blur, self.rounding + 0 * blur, *[np.minimum(blur, 1e100) ** 2] * 2]

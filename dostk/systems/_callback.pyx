@@ -107,7 +107,8 @@ cdef int refresh(Model* model, bint compare) except -1 nogil:
             with gil:
                 raise ValueError(
                     f"delta disagrees with energy: over one sweep, its changes led to "
-                    f"{model.energies[lane]:.10g} where energy gives {fresh[lane]:.10g}."
+                    f"{model.energies[lane]:.10g} where energy gives {fresh[lane]:.10g}. If that "
+                    "is rounding, compute both in double precision."
                 )
     memcpy(model.energies, fresh, sizeof(fresh))
     model.failed |= to_costs(model.cost, fresh, model.origin, model.scale, model.top)

@@ -45,7 +45,8 @@ class CustomModel(SystemModel):
         return self._call("delta", states, site, np.asarray(values))
 
     def grid_step(self, energies: Array) -> float | None:
-        noise = 1e-11 * np.ptp(energies) + 1e-14 * np.abs(energies).max()
+        # Rounding is small beside the span; but so is all else, if a penalty sets the span.
+        noise = min(1e-11 * np.ptp(energies), 1e-9) + 1e-14 * abs(energies.min())
         return common_step(energies - energies.min(), self.most_steps, noise)
 
     def walkers(self, states: Array, approximate: bool = False) -> Walkers:

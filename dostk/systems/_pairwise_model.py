@@ -38,7 +38,8 @@ class PairwiseModel(SystemModel):
         self.integer_fields = np.rint(fields).astype(np.int32)
         self.constant = round((self.offset - levels.origin) / levels.unit)
         lost = np.r_[couplings - self.integer_couplings, fields - self.integer_fields]
-        self.rounding = levels.unit * (1 + min(np.abs(lost).sum(), 6 * np.linalg.norm(lost)))
+        bound = min(np.abs(lost).sum(), 6 * np.linalg.norm(lost))
+        self.rounding = float(levels.unit * (bound + (not levels.on_grid)))
 
     def walkers(self, states: Array, approximate: bool = False) -> Walkers:
         return kernels.Walkers(self, states)

@@ -22,7 +22,11 @@ LARGE = [(101, (), 2), (300, (), 2), (40, (), 5), (140, (6,), 2), (9, (8,), 4), 
 
 
 def problem_of(X, y, hidden):
-    return SignModel(make_dataset(SignNetwork.of(X.shape[1], hidden, y.max() + 1), X, y, len(X)))
+    return SignModel(
+        make_dataset(
+            SignNetwork((X.shape[1], *hidden, 1 if y.max() == 1 else y.max() + 1)), X, y, len(X)
+        )
+    )
 
 
 @pytest.mark.parametrize(("n_features", "hidden", "n_classes"), SMALL)

@@ -86,7 +86,7 @@ def test_overlaps_of_a_perceptron():
 
 
 def test_alignment_undoes_the_symmetries_of_hidden_units():
-    rng, network = np.random.default_rng(0), SignNetwork((31, 9, 3, 1))
+    rng, network = np.random.default_rng(0), SignNetwork((31, 9, 3, 1)).general
     first, second, third = network.to_coefs(original := network.draw(rng))
     order, signs = rng.permutation(9), rng.choice([-1, 1], 9)
     twin = [first[:, order] * signs, -second[order] * signs[:, None], -third]

@@ -99,9 +99,52 @@ def test_an_average_that_the_bins_cannot_resolve_says_so():
     """A penalty of 10^4 squeezes the states that matter into a corner of one bin."""
     couplings, fields = random_ising(16, np.random.default_rng(2), 2.0)
     couplings[0, 1] = couplings[1, 0] = 1e4
-    dos = SystemDoS(random_state=0).fit(Ising(couplings, fields)).dos_
+    with pytest.warns(UserWarning, match="do not resolve the low energies"):
+        dos = SystemDoS(random_state=0).fit(Ising(couplings, fields)).dos_
     betas = np.geomspace(1e-5, 100, 15)
     assert np.abs(thermal_scores(dos, ising_energies(couplings, fields), betas)).max() < 5
+
+
+@pytest.mark.parametrize("penalty", [1e6, 1e12, 1e30])
+def test_a_huge_penalty_warns_and_edges_for_the_low_part_mend_it(penalty):
+    system = Custom(10, lambda s: np.where(s[:, 0] & s[:, 1], penalty, s.sum(axis=1)))
+    energies = system.energy(all_colourings(10, 2))
+    with pytest.warns(UserWarning, match="do not resolve the low energies"):
+        dos = SystemDoS(tol=0.1, random_state=0).fit(system).dos_
+    assert np.abs(thermal_scores(dos, energies, [1.0])).max() < 5
+    edges = np.arange(-0.5, 30)
+    model = SystemDoS(tol=0.1, bins=edges, random_state=0).fit(system)
+    assert model.ground_energy_ == 0
+    assert np.abs(z_scores(model.dos_, np.histogram(energies, edges)[0])).max() < 5
+    assert model.dos_.thermodynamics(1.0).energy_se < 0.1
+    assert np.abs(thermal_scores(model.dos_, energies, [0.01, 1.0])).max() < 5
+
+
+def test_rounding_in_a_delta_does_not_carry_the_ground_state_out_of_its_bin():
+    prices = np.random.default_rng(1).normal(size=12).astype(np.float32)
+    system = Custom(
+        12,
+        lambda s: s.astype(np.float32) @ prices + np.float32(1000),
+        delta=lambda s, site, values: (values - s[:, site]) * prices[site],
+    )
+    dos = SystemDoS(random_state=0).fit(system).dos_
+    assert (
+        np.abs(thermal_scores(dos, np.float64(system.energy(all_colourings(12, 2))), [3, 10])).max()
+        < 5
+    )
+
+
+def test_a_large_offset_is_right_or_refused():
+    couplings, fields = random_ising(12, np.random.default_rng(0), 3.0)
+    dos = SystemDoS(random_state=0).fit(Ising(couplings, fields, offset=1e11)).dos_
+    assert np.abs(z_scores(dos, counts_on(dos, ising_energies(couplings, fields) + 1e11))).max() < 5
+    with pytest.raises(ValueError, match="constant offset"):
+        SystemDoS().fit(Ising(couplings, fields, offset=1e13))
+
+
+def test_states_that_crowd_an_edge_draw_a_warning():
+    with pytest.warns(UserWarning, match="Move the edges"):
+        SystemDoS(bins=np.arange(-32, 33, 8), random_state=0).fit(Ising.lattice((4, 4), field=1e-5))
 
 
 @settings(max_examples=40)

@@ -109,7 +109,9 @@ cdef void describe(Net* net, model) except *:
     net.columns = &columns[0, 0]
     net.offsets = data_of(model.offsets, net.stride)
     net.labels = data_of(model.labels, net.stride)
-    net.reference = NULL if reference is None else &reference[0]
+    net.reference = NULL
+    if reference is not None:
+        net.reference = &reference[0]
     net.perceptron = network.is_perceptron
     net.int16 = False
     net.layer = -1

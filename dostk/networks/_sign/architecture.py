@@ -4,12 +4,14 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Self
 
 import numpy as np
 
 from dostk._io.schema import stored
 from dostk._simd.arrays import Array
+from dostk.networks._general.architecture import Architecture
+from dostk.networks._layers import Dense, Network
 from dostk.networks._quantize import quantize
 
 # Entries of the largest array that one batch of forward passes may make.
@@ -34,8 +36,18 @@ class SignNetwork:
     sizes: tuple[int, ...]  # inputs, hidden widths, outputs (one for two classes)
 
     @classmethod
-    def of(cls, n_features: int, hidden: tuple[int, ...], n_classes: int) -> "SignNetwork":
-        return cls((n_features, *hidden, 1 if n_classes == 2 else n_classes))
+    def like(cls, general: Architecture) -> Self | None:
+        """Return the same network, if it is of this kind."""
+        hidden = general.network.layers
+        dense = all(isinstance(layer, Dense) and layer.activation == "sign" for layer in hidden)
+        if not dense or general.values != (-1, 1) or general.intercept or general.n_outputs == 2:
+            return None
+        return cls((general.n_features, *(layer.n_units for layer in hidden), general.n_outputs))
+
+    @property
+    def general(self) -> Architecture:
+        hidden = Network([Dense(size, "sign") for size in self.sizes[1:-1]])
+        return Architecture(hidden, self.sizes[0], self.sizes[-1], (-1, 1), 0.0)
 
     @property
     def n_weights(self) -> int:
@@ -56,28 +68,6 @@ class SignNetwork:
             stop = start + below * above
             yield weights[..., start:stop].reshape(*weights.shape[:-1], above, below)
             start = stop
-
-    def to_coefs(self, weights: Array) -> list[Array]:
-        # Wide integers, so that a user's own products cannot overflow.
-        return [layer.T.astype(np.int64) for layer in self.layers(weights)]
-
-    def from_coefs(self, coefs: Any, name: str) -> Array:
-        shapes = list(pairwise(self.sizes))
-        if self.is_perceptron and isinstance(coefs, np.ndarray) and coefs.size == self.sizes[0]:
-            coefs = [coefs.reshape(shapes[0])]
-        given = [np.shape(layer) for layer in coefs] if np.iterable(coefs) else coefs
-        if given != shapes:
-            raise ValueError(f"{name} must be a list of matrices of shapes {shapes}, got {given}.")
-        weights = np.concatenate([np.asarray(layer).T.ravel() for layer in coefs])
-        if not np.isin(weights, (-1, 1)).all():
-            raise ValueError(f"Every entry of {name} must be -1 or +1.")
-        return weights.astype(np.int8)
-
-    def pack(self, weights: Array) -> Array:
-        return np.packbits(weights > 0, axis=1)
-
-    def unpack(self, packed: Array) -> Array:
-        return 2 * np.unpackbits(packed, axis=1, count=self.n_weights).view(np.int8) - 1
 
     def mirror(self, weights: Array) -> Array:
         """Return two-class networks with their output weights negated."""

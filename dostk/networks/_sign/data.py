@@ -7,13 +7,10 @@ import numpy as np
 
 from dostk._io.schema import stored
 from dostk._simd.arrays import Array
-from dostk._validation.checks import check_limit, name_runs
+from dostk._validation.checks import name_runs
+from dostk.networks._general.architecture import Architecture
+from dostk.networks._limits import check_size
 from dostk.networks._sign.architecture import SignNetwork, to_integers
-
-MAX_ROWS = 100_000
-MAX_WEIGHTS = 1_000_000
-MAX_ROWS_TIMES_WEIGHTS = 10**9
-MAX_ROWS_TIMES_UNITS = 10**7
 
 
 @stored("SignData", "network rows factors labels n_train reference")
@@ -28,18 +25,28 @@ class SignData:
     n_train: int
     reference: Array | None = None  # weights; the second axis is the distance from them
 
+    quantity = "errors"
+
+    @property
+    def architecture(self) -> Architecture:
+        return self.network.general
+
+    def to_rows(self, X: Array) -> Array:
+        return to_integers(X)[0]
+
+    def evaluate(
+        self, rows: Array, networks: Array, labels: Array | None = None
+    ) -> tuple[Array, Array]:
+        return self.network.evaluate(rows, networks, labels)
+
+    def energy(self, networks: Array) -> Array:
+        train = slice(self.n_train)
+        return self.evaluate(self.rows[train], networks, self.labels[train])[0]
+
     def training_part(self) -> "SignData":
         train = slice(self.n_train)
         arrays = self.rows[train], self.factors[train], self.labels[train]
         return SignData(self.network, *arrays, self.n_train)
-
-
-def check_size(network: SignNetwork, n_rows: int) -> None:
-    advice = "Use fewer rows or a smaller network."
-    check_limit("rows", n_rows, MAX_ROWS, "Take a subset, for instance with select_classes.")
-    check_limit("weights", network.n_weights, MAX_WEIGHTS, advice)
-    check_limit("rows × weights", n_rows * network.n_weights, MAX_ROWS_TIMES_WEIGHTS, advice)
-    check_limit("rows × units", n_rows * sum(network.sizes[1:]), MAX_ROWS_TIMES_UNITS, advice)
 
 
 def make_dataset(
@@ -72,7 +79,7 @@ def _warn_of_lost_digits(X: Array, rows: Array, exact: Array) -> None:
             "nine digits that dostk keeps of a row, so the counts may be wrong. Bring the "
             "features to similar scales.",
             UserWarning,
-            stacklevel=5,
+            stacklevel=6,
         )
 
 
@@ -95,4 +102,4 @@ def check_consistency(data: SignData) -> None:
         and (data.reference is None or data.reference.shape == (data.network.n_weights,))
     ):
         raise ValueError("The model's stored data do not match its network; its file is damaged.")
-    check_size(data.network, n_rows)
+    check_size(data.network.n_weights, sum(sizes[1:]), n_rows)

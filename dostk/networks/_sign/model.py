@@ -88,8 +88,7 @@ class SignModel(Model):
         return self.network.draw(rng, *shape)
 
     def energy(self, states: Array) -> Array:
-        train = slice(self.n_rows)
-        return self.network.evaluate(self.data.rows[train], states, self.data.labels[train])[0]
+        return self.data.energy(states)
 
     def walkers(self, states: Array, approximate: bool = False) -> Walkers:
         return kernels.Walkers(self, states, approximate)

@@ -1,0 +1,199 @@
+"""Choosing the levels and the floor for a network's energy, and running the sampler on them."""
+
+import math
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dostk._io.schema import stored
+from dostk._simd.arrays import Array
+from dostk._simd.streams import make_generator
+from dostk._validation.checks import check_limit, check_real, is_auto
+from dostk.dos._input import Data, mark_range
+from dostk.networks._general.data import GeneralData
+from dostk.networks._general.model import GeneralModel
+from dostk.networks._sign.classic import ClassicSchedule, run_classic
+from dostk.networks._sign.data import SignData
+from dostk.networks._sign.model import SignModel
+from dostk.sampling._binned import run_binned
+from dostk.sampling._binning import Binning, Bins, Range, check_bins, check_range, plan_binning
+from dostk.sampling._curves import make_curve
+from dostk.sampling._levels import Levels
+from dostk.sampling._model import Model
+from dostk.sampling._outcome import Outcome
+from dostk.sampling._result import DensityOfStates
+from dostk.sampling._run import Settings, run_adaptive
+
+LOSS_FLOOR = -50.0
+# Losses far above those of random networks are followed only this deep, unless they are asked for.
+UPPER_LOSS_FLOOR = -10.0
+MAX_WANTED_CELLS = 20_000
+MAX_CELLS = 500_000
+
+
+@stored("CountedLevels", "binning log_share rarest")
+@dataclass(frozen=True, eq=False)
+class CountedLevels:
+    """What a fit of a general network keeps of its levels, in order to draw from them."""
+
+    binning: Binning
+    log_share: Array | None = None  # -inf where a level was not measured
+    rarest: float = 0.0
+
+
+class Count(NamedTuple):
+    model: Model
+    wanted: Array  # marks cells
+    outcome: Outcome
+    binning: Binning | None = None  # None for sign networks
+
+    def curve(self, quantity: str) -> DensityOfStates:
+        levels, rounding = self.wanted.reshape(len(self.wanted), -1).max(axis=1), 0.0
+        if isinstance(self.model, GeneralModel) and not self.model.levels.on_grid:
+            rounding = self.model.rounding
+        return make_curve(self.outcome, self.model, levels, self.binning, quantity, None, rounding)
+
+    def levels(self) -> CountedLevels | None:
+        if self.binning is None:
+            return None
+        log_share = np.logaddexp.reduce(self.outcome.log_share, axis=1)
+        return CountedLevels(
+            self.binning, np.where(self.measured(), log_share, -np.inf), self.model.rarest
+        )
+
+    def measured(self) -> Array:
+        wanted = self.wanted.reshape(len(self.wanted), -1).max(axis=1)
+        return wanted & self.outcome.measured_levels()
+
+
+def count_networks(
+    data: Data,
+    estimator: Any,
+    settings: Settings,
+    values: Array | None = None,
+    classic: ClassicSchedule | None = None,
+) -> Count:
+    """Run the sampler. ``values`` marks what is wanted of a second axis."""
+    bins, floor = check_bins(estimator.bins), _floor(data, estimator.min_log_probability)
+    if data.quantity == "errors":
+        check_no_bins(bins)
+        wanted = _cells(mark_range("energy_range", estimator.energy_range, data.n_train), values)
+        if isinstance(data, SignData):
+            sign = SignModel(data)
+            if classic is not None:
+                return Count(sign, wanted, run_classic(sign, wanted, settings, classic))
+            sign.floors = floor, floor
+            return Count(sign, wanted, run_adaptive(sign, wanted, settings))
+    if classic is not None or isinstance(data, SignData):
+        raise ValueError(
+            "The classic schedule is for ±1 weights, sign units and plain errors, with no biases, "
+            "convolutions or weights on rows. Use schedule='adaptive'."
+        )
+
+    model = GeneralModel(data)
+    model.floors = floor, floor
+    if data.loss != "errors":
+        return _count_losses(model, bins, check_range(estimator.energy_range), settings, values)
+    binning = binning_of_errors(model, bins, check_range(estimator.energy_range))
+    if data.quantity != "errors":
+        wanted = _cells(binning.wanted(check_range(estimator.energy_range)), values)
+    count = _run(model, binning, wanted, settings)
+    lowest = np.flatnonzero(np.isfinite(count.outcome.log_share).any(axis=1))[0]
+    cut = wanted[lowest].any() and not count.measured()[lowest]
+    if cut and is_auto(estimator.min_log_probability):
+        warnings.warn(
+            f"The lowest levels are rarer than the floor of e^{floor:.0f}, and are left as NaN. "
+            "Lower min_log_probability to measure them.",
+            UserWarning,
+            stacklevel=4,
+        )
+    return count
+
+
+def check_no_bins(bins: Bins) -> None:
+    if bins is not None:
+        raise ValueError("bins is for a loss or for weighted errors; each error count is a level.")
+
+
+def binning_of_errors(model: GeneralModel, bins: Bins, ends: Range) -> Binning:
+    """Cover all sums of the rows' weights, which is a range known beforehand."""
+    shares, step = model.data.shares, model.grid_step(np.zeros(0))
+    span = 0.0, float(shares.sum())
+    if step and bins is None:
+        levels = Levels(-step / 2, step, round(span[1] / step) + 1, 0, True)
+        return Binning(levels, trimmed=False)
+    # If it can be had, the lowest level holds the solutions alone.
+    n_auto = round(min(2 * span[1] / shares[shares > 0].min(), 8 * len(shares)))
+    binning = plan_binning(span, span, step, n_auto, bins, ends)
+    inside = (binning.levels.middles >= -binning.levels.width / 2) & (
+        binning.levels.middles <= span[1]
+    )
+    return binning.around(inside) if binning.trimmed else binning
+
+
+def _count_losses(
+    model: GeneralModel, bins: Bins, ends: Range, settings: Settings, values: Array | None
+) -> Count:
+    floor = model.floors[0]
+    if 0 < model.log_volume <= -floor:
+        # No network is rarer than the floor, so the whole spectrum is measured.
+        placed, binning, wanted, outcome, _ = run_binned(model, bins, ends, settings, values)
+        found = outcome.measured_levels()
+        return Count(placed, wanted, outcome, binning.around(found) if binning.trimmed else binning)
+
+    rng = make_generator(settings.random_state, "typical losses")
+    typical = np.concatenate([model.energy(model.draw(rng, 16)) for _ in range(8)])
+    mean, spread = float(typical.mean()), float(typical.std()) + 1e-3 * float(typical.mean())
+    asked = max(
+        ends[1] if ends[1] < math.inf else 0, bins[-1] if isinstance(bins, np.ndarray) else 0
+    )
+    if not asked:
+        model.floors = floor, max(floor, UPPER_LOSS_FLOOR)
+    top, width = mean + 30 * spread, min(mean / 50, spread / 5)
+    top = max(top, min(asked, mean + 1000 * spread))
+    edges = bins
+    if bins is None:
+        edges = width * np.arange(math.ceil(top / width) + 1)
+    elif not isinstance(bins, np.ndarray):
+        low = max(ends[0], 0)
+        edges = np.linspace(low, asked or max(mean, low) + 5 * spread, bins + 1)
+    binning = plan_binning((0, top), (0, top), None, math.ceil(top / width), edges, ends)
+    binning = replace(binning, levels=replace(binning.levels, open_top=True))
+    count = _run(model, binning, _cells(binning.wanted(ends), values), settings)
+
+    # The outermost bins take in the tails beyond the floors.
+    outer = 0.0 if ends[0] <= 0 else None, None if asked else float(binning.levels.middles[-1])
+    if bins is None and count.measured().any():
+        binning = binning.around(count.measured() | ~binning.wanted(ends) & binning.holds(), *outer)
+    elif isinstance(bins, int):
+        binning = binning.around(binning.holds(), None, outer[1])
+    return count._replace(binning=binning)
+
+
+def _run(model: GeneralModel, binning: Binning, wanted: Array, settings: Settings) -> Count:
+    placed = model.on(binning.levels, np.zeros(0))
+    return Count(placed, wanted, run_adaptive(placed, wanted, settings), binning)
+
+
+def _floor(data: Data, given: Any) -> float:
+    if not is_auto(given):
+        return check_real("min_log_probability", given, high=-5, also="'auto'")
+    if isinstance(data, GeneralData) and data.loss != "errors":
+        return LOSS_FLOOR
+    if data.architecture.values:
+        return -math.inf
+    # Twice as deep as fitting every row by chance.
+    return -30 - 2 * data.n_train * math.log(max(data.architecture.n_outputs, 2))
+
+
+def _cells(levels: Array, values: Array | None) -> Array:
+    if values is None:
+        return levels
+    advice = "Use fewer rows, fewer test rows or, for distances, a smaller network."
+    check_limit("cells", len(levels) * len(values), MAX_CELLS, advice)
+    wanted = np.outer(levels, values)
+    advice = "Each needs its own round trips: narrow energy_range or value_range."
+    check_limit("cells to fill", int(wanted.sum()), MAX_WANTED_CELLS, advice)
+    return wanted

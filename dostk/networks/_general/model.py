@@ -1,0 +1,99 @@
+"""A general network on its rows, as the sampler sees it."""
+
+import math
+from dataclasses import astuple
+from typing import Any
+
+import numpy as np
+
+from dostk._simd.arrays import Array
+from dostk._simd.dispatch import load_kernels
+from dostk.networks._general.arithmetic import FAR
+from dostk.networks._general.data import GeneralData
+from dostk.networks._general.layout import Layout
+from dostk.networks._sign import guides
+from dostk.networks._sign.model import OVERHEAD_IN_ROWS, SHORT_PARTIAL_SWEEP
+from dostk.sampling._binned import BinnedModel
+from dostk.sampling._levels import LARGEST_COST, Levels, common_step
+from dostk.sampling._model import Sweep, Walkers
+from dostk.sampling._variables import CollectiveVariables, Variable
+
+kernels = load_kernels("networks._general._kernels")
+
+# Steps of a Gaussian weight run from about a tenth of what a margin allows, up to this.
+LARGEST_STEP = 3.0
+ALMOST_ONE = 1 - 2.0**-50  # added before truncation, it rounds all but 0 up
+
+
+class GeneralModel(BinnedModel):
+    n_auto_bins = 100
+    most_steps = 10_000
+
+    def __init__(self, data: GeneralData) -> None:
+        self.data, self.network, self.layout = data, data.network, Layout(data)
+        network, layout = self.network, self.layout
+        self.n_sites, self.log_volume = network.n_weights, network.log_volume
+        self.n_values = 1 + (
+            layout.n_rows - data.n_train if data.reference is None else self.n_sites
+        )
+        self.sweep = Sweep(layout.units(), SHORT_PARTIAL_SWEEP)
+        self.step_cost = 3 * layout.n_rows * (1 + 3 * layout.log_loss) + OVERHEAD_IN_ROWS
+        self.working_bytes = 8 * layout.stride * (layout.n_planes + network.n_outputs + 6)
+        least = 0.1 * min(1, math.sqrt(network.stages[0].fan_in) / data.n_train * 2)
+        self.gaussian_steps = network.weight_unit, math.log(least), math.log(LARGEST_STEP / least)
+        if data.loss == "errors":
+            self.bounds = 0.0, float(data.shares.sum())
+
+    def draw(self, rng: np.random.Generator, *shape: int) -> Array:
+        return self.network.draw(rng, *shape)
+
+    def energy(self, states: Array) -> Array:
+        return self.data.energy(states)
+
+    def grid_step(self, energies: Array) -> float | None:
+        shares = self.data.shares
+        if self.data.loss != "errors":
+            return None
+        if np.all(shares % 1 == 0) and shares.sum() <= max(self.most_steps, 4 * len(shares)):
+            return 1.0  # as if the rows were repeated
+        step = common_step(shares, self.most_steps, 1e-13 * shares.max())
+        return step if step and shares.sum() <= step * self.most_steps else None
+
+    def energy_line(self) -> tuple[float, float, float, float]:
+        """Return the kernel's clip, and the line from its total to the energy."""
+        lines = {"errors": (-1, 0, -1, 0), "hinge": (-FAR, 1, -1, 1), "log_loss": (0, 0, 1, 0)}
+        return lines[self.data.loss]
+
+    def adopt(self, levels: Levels) -> None:
+        low, high, slope, intercept = self.energy_line()
+        offset = (intercept - levels.origin) / levels.unit + 0.5 * (levels.shift > 0)
+        clips = [(low, high, slope / levels.unit, offset)]
+        variables = [Variable(levels.count, levels.shift)]
+        if self.data.loss == "errors":
+            # The clipped hinges of sign networks. A loss slopes toward its ends by itself.
+            cap, step, n_bins = self._hinge()
+            weight = float(self.data.shares.sum())
+            clips += [(-cap, 0, -1 / step, ALMOST_ONE), (-1, cap, 1 / step, weight / step + 0.999)]
+            variables += [Variable(n_bins, parameters=(index,)) for index in (1, 2)]
+        self.clips, self.largest_cost = np.array(clips, np.float64), 2 * LARGEST_COST - 1
+        self.variables = CollectiveVariables.of(variables, self.n_values, n_parts=levels.n_parts)
+        self.rounding = levels.unit + 3e-7 * self.layout.log_loss
+
+    def _hinge(self) -> tuple[float, float, int]:
+        data, probes = self.data, self.draw(np.random.default_rng(0), 8)
+        rows = data.rows[: min(data.n_train, 64)]
+        squares = [np.mean(each[2][..., -1] ** 2) for each in data.arithmetic.outputs(rows, probes)]
+        spread, deep = max(math.sqrt(np.mean(squares)), 4.0), len(self.network.stages) > 1
+        cap = round(spread * (guides.HINGE_CAP_BEHIND_HIDDEN_UNITS if deep else guides.HINGE_CAP))
+        most_bins = max(min(guides.MAX_HINGE_BINS, guides.MAX_HINGE_CELLS // self.n_values), 8)
+        n_steps = min(math.ceil(cap / spread / guides.HINGE_STEP * data.n_train), most_bins)
+        return cap, cap * float(data.shares.sum()) / n_steps, n_steps + 2
+
+    def walkers(self, states: Array, approximate: bool = False) -> Walkers:
+        return kernels.Walkers(self, states)
+
+    def fingerprint(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+        data, network = self.data, self.network
+        arrays = data.rows, data.labels, data.reference, data.row_weights
+        shape = network.stages, network.values, network.intercept, data.n_train, data.loss
+        return arrays, (*shape, astuple(self.levels))
