@@ -1,4 +1,4 @@
-"""Networks beyond ±1 sign ones. ``python -m benchmarks.networks IMAGES ...`` times the large one."""
+"""Networks beyond ±1 sign ones. ``python -m benchmarks.networks IMAGES ...`` times the largest."""
 
 import resource
 import sys
@@ -51,7 +51,7 @@ class Twins:
     def track_time_over_twin(self, name):
         n_rows, n_features, hidden, n_classes, options = self.cases[name]
         data = make_teacher(n_rows, n_features, n_classes=n_classes, random_state=0)
-        steps = 2 * 10**9 // n_rows // (20 if len(hidden) > 1 else 1)
+        steps = 4 * 10**9 // n_rows // (20 if len(hidden) > 1 else 1)
         ours = seconds_per_proposal(data, steps, hidden_layer_sizes=hidden, **options)
         return ours / seconds_per_proposal(data, steps, hidden_layer_sizes=hidden)
 

@@ -18,6 +18,7 @@
 # registers; it may hold an accepted move until the next proposal applies it.
 
 from libc.stdint cimport int8_t, int32_t, int64_t, uint32_t
+from libc.string cimport memcpy
 from vector cimport *
 
 import numpy as np

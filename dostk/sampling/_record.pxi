@@ -24,6 +24,8 @@ cdef inline void keep_state(
     """Hold a weighted reservoir of the states at the best level that this walker has seen."""
     cdef double mass = share * walk.keep_weights[level], chance
     cdef Py_ssize_t slot
+    cdef state_t* kept
+    cdef const state_t* copied = NULL
     if walk.ranks[level] < walk.kept_rank[lane]:
         walk.kept_rank[lane] = walk.ranks[level]
         walk.kept_mass[lane] = 0
@@ -31,7 +33,12 @@ cdef inline void keep_state(
     chance = mass / walk.kept_mass[lane] if walk.kept_mass[lane] > 0 else 1
     for slot in range(N_KEPT):
         if draw <= chance:
-            copy_state(walk.kept + (lane * N_KEPT + slot) * walk.n_sites, walk, lane)
+            kept = walk.kept + (lane * N_KEPT + slot) * walk.n_sites
+            if copied == NULL:
+                copy_state(kept, walk, lane)
+            else:
+                memcpy(kept, copied, walk.n_sites * sizeof(state_t))
+            copied = kept
         # Each slot reads the same draw from another quarter of the unit interval.
         draw += 1.0 / <int>N_KEPT
         draw -= draw > 1

@@ -3,7 +3,6 @@
 cimport cython
 from cpython.pycapsule cimport PyCapsule_GetContext, PyCapsule_GetName, PyCapsule_GetPointer
 from libc.math cimport NAN, fabs
-from libc.string cimport memcpy
 
 include "_interface.pxi"
 

@@ -141,7 +141,9 @@ cdef struct Change:
 cdef enum Shape:
     ANY
     ONE_LINE  # and plain rows, no log loss and no shrinking
-    PERCEPTRON  # and the unit is the only output
+    RELU  # and the unit is a ReLU
+    OPEN_RELU  # and there are two classes, so no ceiling
+    PERCEPTRON  # one line, and the unit is the only output
 
 
 cdef inline vdouble pass_over(
@@ -175,10 +177,16 @@ cdef inline vdouble pass_over(
         if shape == PERCEPTRON:
             margin = d_fma(value, d_set(net.signs[2 * row]), d_set(net.signs[2 * row + 1]))
         else:
-            value, margin = level_of(&layer, value), d_load(net.ceilings + row * HALF)
+            if shape == RELU or shape == OPEN_RELU:
+                value = d_max(value, d_set(0))
+            else:
+                value = level_of(&layer, value)
             slopes = net.slopes + net.slope_rows[row] * n_lines * HALF
             intercepts = net.intercepts + row * n_lines * HALF
-            for line in range(n_lines):
+            margin = d_fma(d_load(slopes), value, d_load(intercepts))
+            if shape != OPEN_RELU:
+                margin = d_min(margin, d_load(net.ceilings + row * HALF))
+            for line in range(1, n_lines):
                 margin = d_min(margin, d_fma(
                     d_load(slopes + line * HALF), value, d_load(intercepts + line * HALF)
                 ))
@@ -212,6 +220,12 @@ cdef inline vdouble shaped_pass(
         return pass_over(net, start, stop, low, high, pending, trial, False, ANY, training, keep)
     if net.n_layers == 1 and net.n_outputs == 1:
         return pass_over(net, start, stop, low, high, pending, trial, True, PERCEPTRON, True, keep)
+    if net.layer == 0 and net.layers[0].low == 0 and not net.layers[0].is_sign:
+        if net.n_classes == 2:
+            return pass_over(
+                net, start, stop, low, high, pending, trial, True, OPEN_RELU, True, keep
+            )
+        return pass_over(net, start, stop, low, high, pending, trial, True, RELU, True, keep)
     if net.layer == 0:
         return pass_over(net, start, stop, low, high, pending, trial, True, ONE_LINE, True, keep)
     return pass_over(net, start, stop, low, high, pending, trial, False, ONE_LINE, True, keep)

@@ -2,7 +2,7 @@
 
 cimport cython
 from libc.math cimport exp, fabs
-from libc.string cimport memcpy, memset
+from libc.string cimport memset
 
 from dostk._simd.arrays import aligned_zeros
 
