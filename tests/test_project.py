@@ -73,6 +73,8 @@ def expected_failures(estimator):
     expected_failed_checks=expected_failures,
 )
 def test_scikit_learn_checks(estimator, check):
+    if isinstance(estimator, dostk.networks.BinaryConnectClassifier):
+        pytest.importorskip("torch")
     check(estimator)
 
 
@@ -102,6 +104,8 @@ def test_examples_of_the_manual(page, tmp_path, monkeypatch):
     code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
     if "fetch_fashion_mnist(" in code and not Path("/usr/share/datasets/fashion-mnist").exists():
         pytest.skip("needs Debian's package dataset-fashion-mnist")
+    if "import torch" in code:
+        pytest.importorskip("torch")
     exec(compile(code, page.name, "exec"), {})
 
 

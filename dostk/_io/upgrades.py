@@ -45,7 +45,7 @@ _V2_RENAMED = {
 _V2_ADDED: dict[str, Node] = {
     "Compasses": {"n_parts": 0},
     "Block": dict.fromkeys(["part_visits", "part_moments", "extremes", "extreme_costs"]),
-    "Estimate": {"deviations": None, "parts": None},
+    "Estimate": dict.fromkeys(["deviations", "parts", "cell_deviations"]),
     "DensityOfStates": {
         "energies": None,
         "bin_edges": None,

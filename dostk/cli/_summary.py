@@ -33,9 +33,10 @@ def describe_dos(dos: DensityOfStates | JointDensityOfStates) -> list[str]:
     of_system = curve.quantity == "energy"
     noun = "states" if of_system else "networks"
     lines = [f"{len(dos.entropy) - 1} rows, {dos.n_weights} weights"]
-    if of_system:
-        kind = "levels" if curve.bin_edges is None else "bins"
-        lines = [f"{dos.n_weights} sites, {len(dos.entropy)} {kind}"]
+    if curve.quantity != "errors":
+        size = f"{len(dos.entropy)} {'levels' if curve.bin_edges is None else 'bins'}"
+        what = f"weights, {size} of {curve.quantity.replace('_', ' ')}"
+        lines = [f"{dos.n_weights} {f'sites, {size}' if of_system else what}"]
     if not np.isfinite(dos.entropy).any():
         return [*lines, f"no {noun} were found in the range of energies"]
     lowest = np.flatnonzero(np.isfinite(curve.entropy))[0]
@@ -44,7 +45,12 @@ def describe_dos(dos: DensityOfStates | JointDensityOfStates) -> list[str]:
         size = f"exactly {curve.counts[lowest]:,} {noun}, entropy {entropy:.2f}"
     else:
         error = f" +- {se:.2f}" if math.isfinite(se) else " (no error bar)"
-        size = f"about {power_of_ten(entropy)} {noun}, entropy {entropy:.2f}{error}"
+        amount = f"about {power_of_ten(entropy)} {noun}"
+        if not curve.log_volume:
+            amount = (
+                f"probability {math.exp(entropy):.2g}" if entropy > -700 else "too rare to write"
+            )
+        size = f"{amount}, entropy {entropy:.2f}{error}"
     place = f"{curve.min_energy:g}"
     if curve.bin_edges is not None:
         place = "{:.4g} to {:.4g}".format(*curve.bin_edges[lowest : lowest + 2])
@@ -62,7 +68,9 @@ def describe_dos(dos: DensityOfStates | JointDensityOfStates) -> list[str]:
 
 
 def describe_fit(model: Any) -> list[str]:
-    lines = describe_dos(model.dos_)
+    lines, floor = describe_dos(model.dos_), getattr(model, "min_log_probability_", -math.inf)
+    if floor > -math.inf:
+        lines.append(f"floor: shares below e^{floor:.0f} are not resolved")
     if getattr(model.dos_, "counts", None) is None:
         state = "converged" if model.converged_ else "NOT CONVERGED"
         resumed = f", resumed from step {model.resumed_from_step_:,}" * bool(

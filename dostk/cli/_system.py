@@ -16,7 +16,7 @@ from dostk.plotting import ThermodynamicsDisplay
 from dostk.plotting._canvas import panels, save_png
 from dostk.systems import Ising
 
-OWN_FLAGS = ("ising_format", "fields", "bins")
+OWN_FLAGS = ("ising_format", "fields")
 RUN_FLAGS = "tol bins energy_range schedule n_walkers n_windows max_steps max_time checkpoint_dir"
 OTHER_FLAGS = "ising out n_jobs random_state header delimiter decimal run defaults"
 STATE_FILE = "ground_state.csv"

@@ -1,14 +1,15 @@
 """Synthetic data sets."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from dostk._simd.arrays import Array
+from dostk._simd.arrays import Array, row_batches
 from dostk._simd.streams import RandomState, make_generator
-from dostk._validation.checks import check_int, check_limit, check_option, check_real, check_sizes
+from dostk._validation.checks import check_int, check_limit, check_option, check_real
+from dostk.networks import Network, _options
+from dostk.networks._general.arithmetic import Arithmetic
 
 MAX_ENTRIES = 2 * 10**9
 TEACHER_ATTEMPTS = 200
@@ -30,12 +31,17 @@ def make_teacher(
     n_features: int,
     *,
     hidden_layer_sizes: tuple[int, ...] = (),
+    activation: str = "sign",
+    weight_values: Any = "binary",
+    fit_intercept: bool = False,
+    intercept_scaling: float = 1.0,
+    network: Network | None = None,
     n_classes: int = 2,
     inputs: str = "gaussian",
     return_teacher: bool = False,
     random_state: RandomState = None,
 ) -> tuple[Any, ...]:
-    """Make random rows, labelled by a random ±1 network, so that zero errors are possible.
+    """Make random rows, labelled by a random network, so that zero errors are possible.
 
     The estimators take the number of outputs from the labels. So if there are at least as many
     rows as classes, the draw is repeated until every class occurs.
@@ -46,6 +52,8 @@ def make_teacher(
         The shape of ``X``.
     hidden_layer_sizes : tuple of int, default=()
         The teacher's hidden widths.
+    activation, weight_values, fit_intercept, intercept_scaling, network
+        The rest of its description, as in :class:`dostk.WangLandauDoS`.
     n_classes : int, default=2
         The number of classes.
     inputs : {"gaussian", "binary"}, default="gaussian"
@@ -62,7 +70,7 @@ def make_teacher(
     y : ndarray of shape (n_samples,)
         Labels from 0 to ``n_classes - 1``.
     teacher : list of ndarray
-        Like ``coefs_``. Only if ``return_teacher``.
+        Like ``coefs_`` or, with biases, ``coefs_ + intercepts_``. Only if ``return_teacher``.
 
     Examples
     --------
@@ -72,22 +80,31 @@ def make_teacher(
     True
     """
     shape, n_classes = _check_shape(n_samples, n_features), check_int("n_classes", n_classes, 2)
-    hidden = check_sizes("hidden_layer_sizes", hidden_layer_sizes)
-    sizes = (shape[1], *hidden, 1 if n_classes == 2 else n_classes)
-    check_limit("values", max(sizes) * max(shape[0], *sizes[1:]), MAX_ENTRIES)
-    rng = make_generator(random_state, "teacher")
+    layers = _options.check_network(network, hidden_layer_sizes, activation)
+    values = _options.check_weight_values(weight_values)
+    intercept = _options.check_intercept(fit_intercept, intercept_scaling)
+    architecture = _options.make_architecture(layers, shape[1], n_classes, values, intercept)
+    if max(architecture.n_outputs, 2) != n_classes:
+        raise ValueError(
+            f"The network has {architecture.n_outputs} outputs; set n_classes to match."
+        )
+    check_limit(
+        "values", max(architecture.n_weights, shape[0] * architecture.n_activations), MAX_ENTRIES
+    )
+    arithmetic, rng = Arithmetic(architecture), make_generator(random_state, "teacher")
+    shapes = [np.shape(each) for each in architecture.to_coefs(np.zeros(architecture.n_weights))]
     for _ in range(TEACHER_ATTEMPTS):
-        teacher = [rng.choice([-1, 1], layer) for layer in pairwise(sizes)]
-        X = _draw_inputs(shape, inputs, rng)
-        sums = X @ teacher[0]
-        for layer in teacher[1:]:
-            sums = np.where(sums > 0, 1, -1) @ layer
-        y = sums.argmax(axis=1) if n_classes > 2 else (sums[:, 0] > 0).astype(np.int64)
+        teacher = [rng.choice(values, each) if values else rng.normal(size=each) for each in shapes]
+        if intercept not in (0, 1):
+            teacher = [each * intercept if each.ndim == 1 else each for each in teacher]
+        X, weights = _draw_inputs(shape, inputs, rng), architecture.from_coefs(teacher, "teacher")
+        batches = (arithmetic.to_rows(X[batch]) for batch in row_batches(*shape))
+        y = np.concatenate([arithmetic.classify(rows, weights) for rows in batches])
         if n_samples < n_classes or len(np.unique(y)) == n_classes:
             return (X, y, teacher) if return_teacher else (X, y)
     raise ValueError(
-        f"None of {TEACHER_ATTEMPTS} teachers of widths {sizes} used all {n_classes} classes on "
-        f"{n_samples} rows. Use more rows, wider layers or fewer classes."
+        f"None of {TEACHER_ATTEMPTS} teachers used all {n_classes} classes on {n_samples} rows. "
+        "Use more rows, wider layers or fewer classes."
     )
 
 

@@ -167,8 +167,9 @@ def _count_losses(
     outer = 0.0 if ends[0] <= 0 else None, None if asked else float(binning.levels.middles[-1])
     if bins is None and count.measured().any():
         binning = binning.around(count.measured() | ~binning.wanted(ends) & binning.holds(), *outer)
-    elif isinstance(bins, int):
-        binning = binning.around(binning.holds(), None, outer[1])
+    elif isinstance(bins, int) and not asked and (count.measured() & binning.holds()).any():
+        below_last = np.logical_or.accumulate(count.measured()[::-1])[::-1]
+        binning = binning.around(below_last, None, outer[1])
     return count._replace(binning=binning)
 
 

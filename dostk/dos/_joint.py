@@ -182,7 +182,8 @@ class JointWangLandauDoS(WangLandauDoS):
         model, wanted, outcome, binning = count
 
         entropy, binning = outcome.log_share + model.log_volume, binning or Binning(model.levels)
-        cells = report(binning, None, entropy, outcome.se, wanted, outcome.measured())
+        by_cell = entropy, outcome.se, wanted, outcome.measured()
+        cells = report(binning, outcome.cell_deviations, *by_cell)
         marginal = count.curve(data.quantity)
         self.dos_ = JointDensityOfStates(*cells, model.n_sites, self.observable, marginal)
         self._data, self._voters, self._levels = data, outcome.typical, count.levels()

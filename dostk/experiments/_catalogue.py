@@ -15,10 +15,12 @@ from dostk.experiments import (
     _local_entropy,
     _pairwise,
     _plasticity,
+    _real_weights,
     _scaling,
     _two_gaussians,
     _units,
     _validation,
+    _volume_hypothesis,
 )
 
 EXPERIMENTS: dict[str, ModuleType] = {
@@ -31,6 +33,8 @@ EXPERIMENTS: dict[str, ModuleType] = {
     "architectures": _architectures,
     "capacity": _capacity,
     "local-entropy": _local_entropy,
+    "volume-hypothesis": _volume_hypothesis,
+    "real-weights": _real_weights,
     "plasticity": _plasticity,
     "pairwise": _pairwise,
     "interactions": _interactions,

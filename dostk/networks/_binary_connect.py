@@ -127,7 +127,7 @@ class BinaryConnectClassifier(ClassifierMixin, BaseEstimator):
                 optimizer.step()
                 latent.data.clamp_(-1, 1)
             weights = np.where(latent.detach().numpy() > 0, 1, -1)
-            errors = int(np.sum(_classify(arithmetic, rows, weights) != labels))
+            errors = int(np.sum(arithmetic.classify(rows, weights) != labels))
             if errors < fewest:
                 fewest, best = errors, weights
             self.n_iter_ = epoch
@@ -151,13 +151,7 @@ class BinaryConnectClassifier(ClassifierMixin, BaseEstimator):
         arithmetic = Arithmetic(self._architecture)
         rows = arithmetic.to_rows(validate_data(self, X, dtype=np.float64, reset=False))
         weights = self._architecture.from_coefs(self.coefs_ + self.intercepts_, "coefs_")
-        return np.asarray(self.classes_[_classify(arithmetic, rows, weights)])
-
-
-def _classify(arithmetic: Arithmetic, rows: Array, weights: Array) -> Array:
-    return np.concatenate(
-        [v[0].argmax(axis=1) for *_, v in arithmetic.outputs(rows, weights[None])]
-    )
+        return np.asarray(self.classes_[arithmetic.classify(rows, weights)])
 
 
 def _sign(torch: Any, values: Any) -> Any:

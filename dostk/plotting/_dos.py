@@ -1,6 +1,7 @@
 """The density of states as curves."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import cycle
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +13,14 @@ from dostk.plotting._canvas import get_axes, literal, show_legend, whole_ticks
 
 BAND_IN_ERRORS = 2
 MOST_LEVELS_WITH_MARKERS = 60
-ENERGY_TITLES = {"errors": "errors E", "energy": "energy E"}
+MARK_STYLES = ("--", ":", "-.", "-")
+ENERGY_TITLES = {
+    "errors": "errors E",
+    "weighted_errors": "weighted errors E",
+    "hinge": "hinge loss E",
+    "log_loss": "log loss E",
+    "energy": "energy E",
+}
 
 
 class DensityOfStatesDisplay:
@@ -26,6 +34,8 @@ class DensityOfStatesDisplay:
         The results to overlay.
     name : str, list of str or None, default=None
         Their names in the legend.
+    marks : dict or None, default=None
+        Energies to mark with a vertical line, by name; see ``energy_of``.
 
     Attributes
     ----------
@@ -52,9 +62,11 @@ class DensityOfStatesDisplay:
         dos: DensityOfStates | Sequence[DensityOfStates],
         *,
         name: str | Sequence[str] | None = None,
+        marks: Mapping[str, float] | None = None,
     ) -> None:
         self.dos = dos
         self.name = name
+        self.marks = marks
 
     @classmethod
     def from_estimator(
@@ -62,12 +74,13 @@ class DensityOfStatesDisplay:
         estimator: Any,
         *,
         name: str | Sequence[str] | None = None,
+        marks: Mapping[str, float] | None = None,
         ax: Any = None,
         kind: str | None = None,
         **line_style: Any,
     ) -> Self:
         """Draw a fitted estimator or pipeline, or a list of them; see :meth:`plot`."""
-        return cls(curve_of(estimator), name=name).plot(ax=ax, kind=kind, **line_style)
+        return cls(curve_of(estimator), name=name, marks=marks).plot(ax=ax, kind=kind, **line_style)
 
     def plot(self, ax: Any = None, *, kind: str | None = None, **line_style: Any) -> Self:
         """Draw the curves.
@@ -95,8 +108,10 @@ class DensityOfStatesDisplay:
         self.lines_ = []
         for axes, quantity in zip(np.ravel(self.ax_), kinds, strict=True):
             for dos, name in zip(results, names, strict=True):
-                label = {} if name is None else {"label": literal(name)}
-                self.lines_.append(_draw(axes, dos, quantity, label | line_style))
+                style = ({} if name is None else {"label": literal(name)}) | line_style
+                self.lines_.append(_draw(axes, dos, quantity, style))
+            for (label, energy), dashes in zip((self.marks or {}).items(), cycle(MARK_STYLES)):
+                axes.axvline(energy, color="0.2", ls=dashes, linewidth=1, label=literal(label))
             titles = {
                 "probability": f"share of all {noun}",
                 "entropy": "entropy S(E), nats",

@@ -11,6 +11,7 @@ from dostk._validation.checks import check_option
 from dostk._validation.pipelines import final_step
 from dostk.dos import JointDensityOfStates, JointWangLandauDoS, generalization_curve, overlaps
 from dostk.plotting._canvas import get_axes, literal, show_legend, whole_ticks
+from dostk.plotting._dos import ENERGY_TITLES
 
 
 class GeneralizationCurveDisplay:
@@ -63,8 +64,9 @@ class GeneralizationCurveDisplay:
         spread = f"{prefix}± one standard deviation"
         ax.fill_between(levels, mean - std, mean + std, color=colour, alpha=0.2, lw=0, label=spread)
         ax.plot(levels, vote, "--", color=colour, label=f"{prefix}vote of the level")
-        ax.set(xlabel="training errors E", ylabel="test error")
-        whole_ticks(ax.xaxis)
+        counted = levels.dtype.kind == "i"
+        ax.set(xlabel=f"training {'errors' if counted else 'loss'} E", ylabel="test error")
+        whole_ticks(*[ax.xaxis] * counted)
         show_legend(ax)
         return self
 
@@ -93,16 +95,16 @@ class OverlapDisplay:
     def from_estimator(
         cls,
         estimator: Any,
-        energy: int,
+        energy: float,
         n_pairs: int = 100,
         *,
         name: str | None = None,
         ax: Any = None,
         random_state: RandomState = None,
     ) -> Self:
-        """Draw pairs of networks with ``energy`` errors, and plot their overlaps."""
+        """Draw pairs of networks of one level, and plot their overlaps."""
         values = overlaps(estimator, energy, n_pairs, random_state=random_state)
-        return cls(values, name=f"E = {energy}" if name is None else name).plot(ax=ax)
+        return cls(values, name=f"E = {energy:g}" if name is None else name).plot(ax=ax)
 
     def plot(self, ax: Any = None) -> Self:
         """Draw on ``ax``, or on a new figure."""
@@ -152,7 +154,12 @@ class JointDensityOfStatesDisplay:
         self.figure_ = ax.figure
         dos = self.dos
         cells = np.ma.masked_invalid(getattr(dos, kind).T)
-        self.image_ = ax.imshow(cells, origin="lower", aspect="auto", interpolation="nearest")
+        energies, quantity = dos.energies, dos.marginal.quantity
+        half = (energies[1] - energies[0] if len(energies) > 1 else 1) / 2
+        extent = energies[0] - half, energies[-1] + half, -0.5, len(cells) - 0.5
+        self.image_ = ax.imshow(
+            cells, origin="lower", aspect="auto", interpolation="nearest", extent=extent
+        )
         title = "entropy, nats" if kind == "entropy" else "standard error, nats"
         ax.figure.colorbar(self.image_, ax=ax, label=title)
         # A largest cell at the edge of value_range may have larger ones beyond it.
@@ -161,14 +168,17 @@ class JointDensityOfStatesDisplay:
         around = np.take_along_axis(edged, usual[:, None] + np.arange(3), axis=1)
         usual = np.where(np.isfinite(around.max(axis=1)), usual, np.nan)
         ax.plot(dos.energies, usual, color="tab:red", linewidth=1, label="most common")
-        doubtful = np.nonzero(np.isinf(dos.entropy_se))
-        if len(doubtful[0]):
-            ax.scatter(*doubtful, marker="x", color="tab:red", s=16, label="no error bar")
+        levels, values = np.nonzero(np.isinf(dos.entropy_se))
+        if len(levels):
+            ax.scatter(
+                energies[levels], values, marker="x", color="tab:red", s=16, label="no error bar"
+            )
         ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False, borderpad=0)
-        levels, values = np.nonzero(~np.isnan(dos.entropy))
-        ax.set_xlim(levels.min() - 0.5, levels.max() + 0.5)
+        asked = ~np.isnan(dos.entropy)
+        levels, values = np.nonzero(asked if asked.any() else ~asked)
+        ax.set_xlim(energies[levels.min()] - half, energies[levels.max()] + half)
         ax.set_ylim(values.min() - 0.5, values.max() + 0.5)
         second = "test errors" if dos.observable == "test_errors" else "distance from the reference"
-        ax.set(xlabel="training errors E", ylabel=second)
-        whole_ticks(ax.xaxis, ax.yaxis)
+        ax.set(xlabel=f"training {ENERGY_TITLES[quantity]}", ylabel=second)
+        whole_ticks(ax.yaxis, *[ax.xaxis] * (quantity == "errors"))
         return self

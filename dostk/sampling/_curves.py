@@ -88,8 +88,9 @@ def report(binning: Binning, deviations: Array | None, *cells: Array) -> tuple[A
     errors = np.zeros(shape)  # as if the levels of a bin erred together
     np.add.at(errors, (bins[level], value), np.maximum(shares, 1e-300) * se[level, value])
     if deviations is not None:
-        adding = sparse.csr_array((shares, (bins[level], level)), (shape[0], len(entropy)))
-        together = np.linalg.norm(adding @ deviations, axis=1, keepdims=True)
+        places = bins[level] * shape[1] + value, level * shape[1] + value
+        adding = sparse.csr_array((shares, places), (total.size, entropy.size))
+        together = np.linalg.norm(adding @ deviations, axis=1).reshape(shape)
         errors = np.where(np.isinf(errors), np.inf, together)
 
     def any_in_bin(marks: Array) -> Array:

@@ -1,6 +1,6 @@
 """From the visits of a walk under a frozen bias to shares of states, with standard errors."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,7 +11,11 @@ from dostk.sampling._walkers import Block
 from dostk.sampling._windows import join, overlap_visits
 
 
-@stored("Estimate", "log_share se se_by_energy trips n_partial_sweeps gaps deviations parts")
+@stored(
+    "Estimate",
+    "log_share se se_by_energy trips n_partial_sweeps gaps",
+    "deviations parts cell_deviations",
+)
 @dataclass(frozen=True, eq=False)
 class Estimate:
     """Arrays over the energy's cells."""
@@ -25,6 +29,7 @@ class Estimate:
     # Only if detailed. Each lane's part in the error of each energy: squares sum to its variance.
     deviations: Array | None = None
     parts: Array | None = None  # for each part of each level, two moments and each lane's visits
+    cell_deviations: Array | None = None  # if there are parts and a second axis
 
 
 def count_trips(blocks: list[Block], variables: CollectiveVariables) -> Array:
@@ -70,8 +75,14 @@ def measure(
             grid = log_shares.reshape(-1, variables.n_values, log_shares.shape[1])
             sums = np.logaddexp.reduce(grid, axis=1)
             by_energy = _jackknife(sums)
-        details = (_deviations(sums, by_energy), _all_parts(blocks)) if detailed else (None, None)
-    return Estimate(log_shares[:, 0], se, by_energy, trips, n_partial_sweeps, (), *details)
+        estimate = Estimate(log_shares[:, 0], se, by_energy, trips, n_partial_sweeps)
+        if not detailed:
+            return estimate
+        by_cell = (
+            _deviations(log_shares, se) if variables.n_parts and sums is not log_shares else None
+        )
+        details = _deviations(sums, by_energy), _all_parts(blocks), by_cell
+    return replace(estimate, deviations=details[0], parts=details[1], cell_deviations=details[2])
 
 
 def _deviations(values: Array, se: Array) -> Array:

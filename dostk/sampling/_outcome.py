@@ -33,6 +33,7 @@ class Outcome(NamedTuple):
     parts: Array | None = None
     extremes: Array | None = None  # among these are the lowest and the highest state seen
     outgrown_parts: Array | None = None  # the parts, if they show that the levels do not fit
+    cell_deviations: Array | None = None
     too_rare: Array | None = None  # marks cells that were met, but lie beyond the model's floors
 
     def measured(self) -> Array:
@@ -88,6 +89,7 @@ def conclude(walk: AdaptiveWalk, resumed_from: int, rng: np.random.Generator) ->
         parts=estimate.parts,
         extremes=np.concatenate(extremes) if extremes else None,
         outgrown_parts=latest.parts if walk.has_outgrown() else None,
+        cell_deviations=estimate.cell_deviations if walk.converged else None,
         too_rare=rare.reshape(shape),
     )
 

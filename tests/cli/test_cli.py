@@ -134,6 +134,8 @@ def test_every_experiment_runs(name, tmp_path_factory, monkeypatch):
     monkeypatch.setattr(Study, "seeds", lambda self, count: range(10 if count == 30 else 2))
     monkeypatch.setattr("dostk.experiments._thesis.QUICK_WIDTHS", (12, 8, 6, 4))
     monkeypatch.setattr(_images, "fetch_file", None)
+    if name == "volume-hypothesis":
+        pytest.importorskip("torch")
     shared = tmp_path_factory.getbasetemp() / "experiments"
     assert run(f"reproduce {name} --quick --n-jobs 1 --out {shared}") == 0
     assert len(pd.read_csv(shared / f"{name}.csv")) > 3

@@ -120,6 +120,11 @@ class Arithmetic:
                 scale = np.full(len(rows), -1 / activation.base)
         return inputs, scale
 
+    def classify(self, rows: Array, weights: Array) -> Array:
+        """Return one network's class for each row."""
+        batches = self.outputs(rows, weights[None])
+        return np.concatenate([values[0].argmax(axis=1) for *_, values in batches])
+
     def outputs(self, rows: Array, networks: Array) -> Iterator[tuple[slice, slice, Array]]:
         """Yield (networks, rows, each class's value as (networks, rows, classes)) in batches."""
         architecture = self.architecture

@@ -1,0 +1,261 @@
+"""Sampling general networks, against enumeration and closed forms."""
+
+import numpy as np
+import pytest
+from nets import energies, every_network, flat_weights
+from scipy import stats
+from scipy.special import comb
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import hinge_loss, log_loss
+from spins import counts_on, thermal_scores
+from truth import KINDS, assert_calibrated, assert_frequencies, make_labels, make_rows, z_scores
+
+import dostk
+from dostk import ExactDoS, JointWangLandauDoS, WangLandauDoS
+from dostk.datasets import make_teacher
+from dostk.dos import generalization_curve, overlaps
+from dostk.dos._analysis import _align
+from dostk.dos._input import read_problem
+from dostk.networks import Conv2d, Dense, MaxPool2d, Network
+
+RELU = {"hidden_layer_sizes": (3,), "activation": "relu"}
+CONV = Network([Conv2d(2, 2), MaxPool2d(2), Dense(2)], (1, 3, 3))
+OPTIONS = {
+    "relu": (4, 2, RELU),
+    "deep relu": (2, 3, {"hidden_layer_sizes": (2, 2), "activation": "relu"}),
+    "biases": (3, 2, {"hidden_layer_sizes": (3,), "fit_intercept": True, "intercept_scaling": 0.5}),
+    "ternary": (9, 2, {"weight_values": "ternary"}),
+    "integers": (2, 3, {"weight_values": [-2, 0, 1, 3]}),
+    "convolution": (9, 2, {"network": CONV}),
+    "class weights": (14, 2, {"class_weight": "balanced"}),
+    "real weights on rows": (14, 2, {}),
+    "hinge": (4, 3, {"loss": "hinge", "fit_intercept": True}),
+    "log loss": (4, 2, RELU | {"loss": "log_loss", "bins": 9}),
+}
+
+
+def problem(name, seed, n_rows=12):
+    (n_features, n_classes, options), rng = OPTIONS[name], np.random.default_rng(seed)
+    X = make_rows("real" if "loss" in options else KINDS[seed % 5], n_rows, n_features, rng)
+    y = make_labels(n_rows, n_classes, rng)
+    given = rng.random(n_rows) if name.startswith("real") else None
+    weights = n_rows / 2 / np.bincount(y)[y] if name.startswith("class") else given
+    return X, y, given, weights, options
+
+
+@pytest.mark.parametrize("name", OPTIONS)
+def test_each_option_against_enumeration(name):
+    levels, thermal = [], []
+    for seed in range(15):
+        X, y, given, weights, options = problem(name, seed)
+        truth = energies(X, y, every_network(X, y.max() + 1, options), options, weights)
+        model = WangLandauDoS(tol=0.1, random_state=seed, **options).fit(X, y, given)
+        levels.append(z_scores(model.dos_, counts_on(model.dos_, truth)))
+        thermal.append(thermal_scores(model.dos_, truth, [0.5, 2]))
+        own = flat_weights(model.coefs_ + model.intercepts_ * ("fit_intercept" in options), options)
+        lowest = model.energy_of(model.coefs_ + model.intercepts_)
+        assert lowest == pytest.approx(energies(X, y, own[None], options, weights)[0], abs=1e-6)
+        nearest = np.abs(model.dos_.energies - lowest).argmin()
+        assert model.dos_.energies[nearest] == model.dos_.min_energy
+    assert_calibrated(levels)
+    assert_calibrated(thermal)
+
+
+@pytest.mark.parametrize(("n_features", "cosine"), [(21, 0.0), (21, 0.5), (300, 0.5)])
+def test_closed_forms_of_gaussian_weights(n_features, cosine):
+    """Orthogonal rows give a binomial, and rows at 60 degrees make every level as likely."""
+    basis = np.linalg.qr(np.random.default_rng(0).normal(size=(n_features, 21)))[0].T
+    X = np.sqrt(1 - cosine) * basis[1:] + np.sqrt(cosine) * basis[0]
+    truth = np.full(21, 1 / 21) if cosine else comb(20, np.arange(21)) / 2**20
+    options = {"weight_values": "gaussian", "classes": [-1, 1], "tol": 0.1}
+    runs = [WangLandauDoS(random_state=s, **options).fit(X, np.ones(20)).dos_ for s in range(20)]
+    assert runs[0].probability.sum() == pytest.approx(1)
+    assert_calibrated([z_scores(dos, truth) for dos in runs])
+
+
+def test_a_thin_cone_of_gaussian_solutions():
+    """In a plane, each level is a set of arcs."""
+    X, y = make_teacher(60, 2, weight_values="gaussian", random_state=0)
+    cuts = np.sort(
+        (np.arctan2(X[:, 1], X[:, 0]) + np.pi / 2 * np.array([[1], [-1]])).ravel() % (2 * np.pi)
+    )
+    arcs = np.diff(cuts, append=cuts[0] + 2 * np.pi)
+    middles = np.c_[np.cos(cuts + arcs / 2), np.sin(cuts + arcs / 2)]
+    truth = np.bincount(((middles @ X.T > 0) != y).sum(axis=1), arcs, 61) / (2 * np.pi)
+    runs = [
+        WangLandauDoS(weight_values="gaussian", tol=0.1, random_state=s).fit(X, y)
+        for s in range(10)
+    ]
+    assert_calibrated([z_scores(model.dos_, truth) for model in runs])
+
+
+@pytest.mark.parametrize("bins", ["auto", 12])
+def test_a_gaussian_loss_down_to_its_floor(bins):
+    """With one row, the log loss is a falling function of a normal number."""
+    levels, thermal = [], []
+    z = np.linspace(-12, 12, 4801)
+    for seed in range(12):
+        options = {"weight_values": "gaussian", "loss": "log_loss", "classes": [0, 1], "bins": bins}
+        model = WangLandauDoS(min_log_probability=-20, tol=0.1, random_state=seed, **options)
+        dos = model.fit([[0.2] * 4], [1]).dos_
+        with np.errstate(divide="ignore"):
+            margins = -np.log(np.expm1(dos.bin_edges)) / 0.2
+        truth = -np.diff(stats.norm.sf(-margins))
+        truth[margins[1:] > 0] = np.diff(stats.norm.sf(margins))[margins[1:] > 0]
+        measured = np.isfinite(dos.entropy)
+        assert dos.bin_edges[0] == 0
+        assert -24 < dos.entropy[measured].min() < -6
+        assert np.nansum(dos.probability) == pytest.approx(1)
+        levels.append((dos.entropy - np.log(truth))[measured] / dos.entropy_se[measured])
+        weights = np.log(stats.norm.pdf(z) * (z[1] - z[0]))
+        thermal.append(thermal_scores(dos, np.logaddexp(0, -0.2 * z), [1, 10, 25], weights))
+        assert dos.thermodynamics(2000).energy_se == np.inf
+    assert_calibrated(levels)
+    assert_calibrated(thermal)
+
+
+def test_levels_below_the_floor_are_not_reported():
+    X, options = np.eye(40), {"weight_values": "gaussian", "classes": [0, 1], "random_state": 0}
+    model = WangLandauDoS(min_log_probability=-15, **options).fit(X, np.ones(40))
+    truth = comb(40, np.arange(41)) / 2**40
+    np.testing.assert_array_equal(np.isnan(model.dos_.entropy), truth < np.exp(-15))
+    assert np.abs(z_scores(model.dos_, truth)).max() < 5
+    assert model.dos_.mean == pytest.approx(20, abs=0.1)
+    with pytest.warns(ConvergenceWarning, match="no further than min_log_probability"):
+        model.set_params(energy_range=(0, 1)).fit(X, np.ones(40))
+
+
+def test_whole_weights_are_repeated_rows_and_losses_are_scikit_learns():
+    X, y = make_teacher(9, 4, n_classes=3, random_state=0)
+    times = np.arange(9) % 3 * 2
+    weighted = ExactDoS(class_weight={1: 2}).fit(X, y, times).dos_
+    times = times * np.where(y == 1, 2, 1)
+    repeated = ExactDoS(classes=range(3)).fit(np.repeat(X, times, axis=0), np.repeat(y, times)).dos_
+    np.testing.assert_array_equal(weighted.counts, repeated.counts)
+    for loss in ("hinge", "log_loss"):
+        model = ExactDoS(loss=loss, fit_intercept=True, intercept_scaling=3).fit(X, y, times)
+        scores = (X @ model.coefs_[0] + model.intercepts_[0]) / np.sqrt(5)
+        if loss == "log_loss":
+            scores = np.exp(scores) / np.exp(scores).sum(axis=1, keepdims=True)
+        truth = {"hinge": hinge_loss, "log_loss": log_loss}[loss](y, scores, sample_weight=times)
+        assert model.energy_of(model) == pytest.approx(truth)
+
+
+@pytest.mark.parametrize("observable", ["test_errors", "distance"])
+@pytest.mark.parametrize("name", ["ternary", "convolution", "class weights", "log loss"])
+def test_joint_cells(name, observable):
+    scores, mask = [], np.arange(12) >= 8
+    for seed in range(6):
+        X, y, _, _, options = problem(name, seed)
+        networks, train = every_network(X, 2, options), (X[~mask], y[~mask])
+        weights = 4 / np.bincount(train[1])[train[1]] if name.startswith("class") else None
+        truth = energies(*train, networks, options, weights)
+        values = energies(X[mask], y[mask], networks, options | {"loss": "errors"}, n_classes=2)
+        extra = {"observable": observable, "tol": 0.15, "random_state": seed}
+        if observable == "distance":
+            extra["reference"] = ExactDoS(random_state=0, **options).fit(X, y).coefs_
+            values = (networks != flat_weights(extra["reference"], options)).sum(axis=1)
+        dos = JointWangLandauDoS(**options, **extra).fit(X, y, mask).dos_
+        counts = [counts_on(dos.marginal, truth[values == value]) for value in dos.values]
+        scores.append(z_scores(dos, np.transpose(counts)))
+    assert_calibrated(scores)
+
+
+@pytest.mark.parametrize("estimator", [WangLandauDoS, ExactDoS])
+@pytest.mark.parametrize("name", ["integers", "biases", "class weights", "log loss"])
+def test_draws_and_test_errors_after_saving(estimator, name, tmp_path):
+    X, y, _, _, options = problem(name, 0, 40)
+    train, networks = (X[:10], y[:10]), every_network(X, y.max() + 1, options)
+    weights = 5 / np.bincount(train[1])[train[1]] if name.startswith("class") else None
+    truth = energies(*train, networks, options, weights)
+    dostk.save(estimator(random_state=0, **options).fit(*train), tmp_path / "model.npz")
+    model = dostk.load(tmp_path / "model.npz")
+    dos = model.dos_
+    index = np.abs(truth[:, None] - dos.energies).argmin(axis=1)
+    level = np.flatnonzero(np.bincount(index) >= 5)[0]
+    drawn = model.sample_networks(dos.energies[level].item(), max(8 * np.sum(index == level), 500))
+    numbers = {network.tobytes(): number for number, network in enumerate(networks)}
+    flats = [flat_weights(network, options).astype(float) + 0 for network in drawn]
+    assert_frequencies([numbers[flat.tobytes()] for flat in flats], 1.0 * (index == level))
+
+    tests = energies(X[10:], y[10:], networks, options | {"loss": "errors"}) / 30
+    curve = generalization_curve(model, X[10:], y[10:])
+    levels = [level for level in np.unique(index) if tests[index == level].std() > 0.01]
+    means = [tests[index == level].mean() for level in levels]
+    assert np.abs((curve.mean[levels] - means) / curve.se[levels]).max() < 5
+
+
+def test_gaussian_draws_are_normal_given_their_level():
+    model = WangLandauDoS(weight_values="gaussian", random_state=0).fit(np.eye(6)[:4], [0, 1, 1, 1])
+    drawn = np.array([network[0].ravel() for network in model.sample_networks(0, 1500)])
+    assert stats.kstest(-drawn[:, 0], "halfnorm").pvalue > 1e-4
+    assert stats.kstest(drawn[:, 5], "norm").pvalue > 1e-4
+    truth = np.random.default_rng(0).normal(size=(2, 10**5, 6))
+    truth[..., :4] = np.abs(truth[..., :4])
+    cosines = np.sum(np.prod(truth / np.linalg.norm(truth, axis=2, keepdims=True), axis=0), axis=1)
+    assert stats.ks_2samp(overlaps(model, 0, 500), cosines).pvalue > 1e-4
+
+
+def test_alignment_renumbers_channels_and_keeps_the_function():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(9, 36)), np.arange(9) % 3
+    network = Network([Conv2d(4, 3), MaxPool2d(2), Dense(5, "sign"), Dense(3)])
+    options = {
+        "network": network,
+        "fit_intercept": True,
+        "weight_values": "gaussian",
+        "loss": "hinge",
+    }
+    data = read_problem(WangLandauDoS(**options), X, y, None).data()
+    target, weights = data.network.draw(rng, 2)
+    before = weights.copy()
+    _align(data.network, target, weights)
+    assert data.energy(weights[None]) == data.energy(before[None])
+    assert np.float64(weights[:40]) @ target[:40] > np.float64(before[:40]) @ target[:40]
+
+
+@pytest.mark.parametrize("options", [each[2] for each in OPTIONS.values() if "bins" not in each[2]])
+def test_a_teacher_makes_no_errors(options):
+    options = {key: value for key, value in options.items() if key not in ("loss", "class_weight")}
+    X, y, teacher = make_teacher(30, 9, return_teacher=True, random_state=0, **options)
+    assert energies(X, y, flat_weights(teacher, options)[None], options) == 0
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"activation": "tanh"}, "activation must be"),
+        ({"weight_values": [0.5, 1]}, "weight_values must be"),
+        ({"weight_values": [1, 1]}, "weight_values must be"),
+        ({"loss": "mse"}, "loss must be"),
+        ({"bins": 5}, "bins is for a loss"),
+        ({"intercept_scaling": 0}, "intercept_scaling"),
+        ({"class_weight": {7: 1}}, r"class_weight has labels \[7\]"),
+        ({"class_weight": {0: -1}}, "class_weight must be"),
+        ({"class_weight": {0: 0, 1: 0}}, "weight of zero"),
+        ({"classes": [0, 2]}, r"y has labels \[1\]"),
+        ({"min_log_probability": 3}, "min_log_probability"),
+        ({"schedule": "classic", "fit_intercept": True}, "classic schedule is for"),
+        ({"network": CONV, "hidden_layer_sizes": (2,)}, "not both"),
+        ({"network": Network([Conv2d(1, 2)])}, "not images of the shape"),
+        ({"network": Network([Conv2d(1, 3)], (2, 4))}, "larger than its input"),
+        ({"network": [Dense(2)]}, "must be a dostk.networks.Network"),
+    ],
+)
+def test_mistakes_are_named(options, cause):
+    with pytest.raises((ValueError, TypeError), match=cause):
+        WangLandauDoS(**options).fit(*make_teacher(6, 8, random_state=0))
+
+
+def test_what_cannot_be_counted_is_refused():
+    X, y = make_teacher(6, 21, random_state=0)
+    with pytest.raises(ValueError, match="gaussian' cannot be enumerated"):
+        ExactDoS(weight_values="gaussian").fit(X, y)
+    with pytest.raises(ValueError, match="21, and the limit is 20"):
+        ExactDoS(weight_values="ternary").fit(X, y)
+    with pytest.raises(ValueError, match="cannot follow a Dense"):
+        Network([Dense(2), Conv2d(1, 1)])
+    with pytest.raises(ValueError, match=r"one of \[-1, 0, 1\]"):
+        ExactDoS(weight_values="ternary").fit(X[:, :2], y).energy_of([np.full((2, 1), 0.5)])
+    with pytest.raises(ValueError, match=r"classes=\[-1, 1\]"):
+        WangLandauDoS().fit(X, np.ones(6))
