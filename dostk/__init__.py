@@ -9,13 +9,14 @@ if _find_spec("dostk._simd._cpu") is None:
         "as 'pytest', not as 'python -m pytest'."
     )
 
-from dostk import datasets, networks, representation, systems
+from dostk import datasets, networks, representation, systems, theory
 from dostk._io.archive import load, save
 from dostk._runtime.config import __version__, show_config
 from dostk.dos import (
     ClassicSchedule,
     DensityOfStates,
     ExactDoS,
+    ExpectationPropagationDoS,
     JointDensityOfStates,
     JointWangLandauDoS,
     SystemDoS,
@@ -30,6 +31,7 @@ __all__ = [
     "ClassicSchedule",
     "DensityOfStates",
     "ExactDoS",
+    "ExpectationPropagationDoS",
     "GaussianClone",
     "GlobalScaler",
     "HierarchicalFeatureModel",
@@ -48,4 +50,5 @@ __all__ = [
     "save",
     "show_config",
     "systems",
+    "theory",
 ]

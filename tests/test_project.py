@@ -27,7 +27,7 @@ LAYERS = [
     {"_runtime"},
     {"_binary", "sampling"},
     {"networks", "rbm", "ising", "hfm", "preprocessing"},
-    {"systems", "datasets"},
+    {"systems", "datasets", "theory"},
     {"dos"},
     {"representation"},
     {"plotting"},
@@ -59,9 +59,10 @@ def expected_failures(estimator):
 )  # the checks' data is neither binary nor learnable
 @parametrize_with_checks(
     [
-        dostk.WangLandauDoS(tol=0.2),
+        dostk.WangLandauDoS(tol=0.2, max_steps=10**7),
         dostk.WangLandauDoS((2,), tol=0.3, max_steps=10**6),
         dostk.ExactDoS(n_jobs=2),
+        dostk.ExpectationPropagationDoS(max_iter=30),
         dostk.networks.BinaryConnectClassifier(max_iter=30),
         dostk.GlobalScaler(),
         dostk.ImageResizer(size=(1, 2), image_shape=(1, -1)),

@@ -51,6 +51,7 @@ _V2_ADDED: dict[str, Node] = {
         "bin_edges": None,
         "log_volume": None,
         "quantity": "errors",
+        "approximate": False,
         "_spectrum": None,
     },
 }

@@ -8,6 +8,7 @@ import numpy as np
 
 from dostk import (
     ExactDoS,
+    ExpectationPropagationDoS,
     JointWangLandauDoS,
     WangLandauDoS,
     load,
@@ -33,6 +34,10 @@ SAMPLER_FLAGS = (
     "max_time",
     "min_log_probability",
 )
+NOT_APPROXIMATE = (
+    *(name for name in SAMPLER_FLAGS if name != "max_time"),
+    *("hidden_layer_sizes", "layers", "loss", "bins", "exact", "overlaps", "joint", "reference"),
+)
 CURVE_FILES = ["generalization.npz", "generalization.csv", "generalization.png"]
 OVERLAP_FILES = ["overlaps.csv", "overlaps.png"]
 
@@ -50,6 +55,7 @@ def add_command(commands: Any) -> None:
     _network.add_flags(parser)
     add = parser.add_argument_group("the estimator; see WangLandauDoS").add_argument
     add("--exact", action="store_true", help="enumerate; for small networks")
+    add("--approximate", action="store_true", help="expectation propagation; for large perceptrons")
     add("--tol", type=float, help="the standard error to reach (default: 0.05)")
     add("--schedule", choices=["adaptive", "classic"])
     add("--energy-range", nargs=2, type=_common.number, metavar=("LOW", "HIGH"))
@@ -90,8 +96,9 @@ def run(arguments: argparse.Namespace) -> None:
 def _count_networks(arguments: argparse.Namespace) -> None:
     model = _make_model(arguments)
     (X, y), test, weights = prepare_rows(arguments)
-    model.set_params(**_network.parameters(arguments, y))
-    with_curve = test is not None and arguments.joint != "test_errors"
+    options = _network.parameters(arguments, y)
+    model.set_params(**{name: options[name] for name in options.keys() & model.get_params()})
+    with_curve = test is not None and arguments.joint != "test_errors" and not arguments.approximate
     files = DOS_FILES + CURVE_FILES * with_curve + OVERLAP_FILES * bool(arguments.overlaps)
     inputs = (arguments.file, arguments.test, arguments.reference)
     _common.prepare_output(arguments.out, files, inputs)
@@ -118,12 +125,18 @@ def _count_networks(arguments: argparse.Namespace) -> None:
     print(f"{X.shape[1]} features; classes {sizes}", *describe_fit(model), sep="\n")
     if test is not None and with_curve:
         _write_curve(model, test, arguments.out)
+    if test is not None and arguments.approximate:
+        print(f"test error of the Bayes point: {1 - model.score(*test):.3f} ({len(test[1])} rows)")
     if arguments.overlaps:
         _write_overlaps(model, arguments)
     _common.print_written(arguments.out, files)
 
 
 def _make_model(arguments: argparse.Namespace) -> Any:
+    if arguments.approximate:
+        _common.refuse_flags(arguments, NOT_APPROXIMATE, "does not go with --approximate")
+        limits = {name: getattr(arguments, name) for name in ("max_time", "checkpoint_dir")}
+        return ExpectationPropagationDoS(verbose=_common.on_terminal(), **limits)
     given = {name: getattr(arguments, name) for name in (*SAMPLER_FLAGS, "checkpoint_dir")}
     given = {name: value for name, value in given.items() if value is not None}
     shared = {

@@ -1,5 +1,6 @@
 """Results in words, and as files."""
 
+import contextlib
 import math
 from pathlib import Path
 from typing import Any
@@ -43,6 +44,8 @@ def describe_dos(dos: DensityOfStates | JointDensityOfStates) -> list[str]:
     entropy, se = curve.entropy[lowest], curve.entropy_se[lowest]
     if curve.counts is not None:
         size = f"exactly {curve.counts[lowest]:,} {noun}, entropy {entropy:.2f}"
+    elif curve.approximate:
+        size = f"approximate entropy {entropy:.2f}"
     else:
         error = f" +- {se:.2f}" if math.isfinite(se) else " (no error bar)"
         amount = f"about {power_of_ten(entropy)} {noun}"
@@ -54,8 +57,9 @@ def describe_dos(dos: DensityOfStates | JointDensityOfStates) -> list[str]:
     place = f"{curve.min_energy:g}"
     if curve.bin_edges is not None:
         place = "{:.4g} to {:.4g}".format(*curve.bin_edges[lowest : lowest + 2])
-    lines.append(f"lowest level{' found' * (curve.counts is None)}: E = {place}, {size}")
-    if not np.isnan(curve.entropy).any():
+    sampled = curve.counts is None and not curve.approximate
+    lines.append(f"lowest level{' found' * sampled}: E = {place}, {size}")
+    with contextlib.suppress(ValueError):  # a part of a curve has no mean
         names = None if curve.quantity == "errors" else curve.energies
         peaks = name_runs(np.searchsorted(curve.energies, curve.peak_energies), names=names)
         lines.append(
@@ -71,7 +75,10 @@ def describe_fit(model: Any) -> list[str]:
     lines, floor = describe_dos(model.dos_), getattr(model, "min_log_probability_", -math.inf)
     if floor > -math.inf:
         lines.append(f"floor: shares below e^{floor:.0f} are not resolved")
-    if getattr(model.dos_, "counts", None) is None:
+    if getattr(model.dos_, "approximate", False):
+        state = "converged" if model.converged_ else "NOT CONVERGED"
+        lines.append(f"approximate, by expectation propagation: no error bars; {state}")
+    elif getattr(model.dos_, "counts", None) is None:
         state = "converged" if model.converged_ else "NOT CONVERGED"
         resumed = f", resumed from step {model.resumed_from_step_:,}" * bool(
             model.resumed_from_step_

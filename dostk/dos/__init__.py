@@ -3,6 +3,8 @@
 from dostk.dos._analysis import generalization_curve, overlaps
 from dostk.dos._exact import ExactDoS
 from dostk.dos._joint import JointWangLandauDoS
+from dostk.dos._propagation import ExpectationPropagationDoS
+from dostk.dos._quenched import quenched_average
 from dostk.dos._system import SystemDoS
 from dostk.dos._wang_landau import WangLandauDoS
 from dostk.networks._sign.classic import ClassicSchedule
@@ -12,10 +14,12 @@ __all__ = [
     "ClassicSchedule",
     "DensityOfStates",
     "ExactDoS",
+    "ExpectationPropagationDoS",
     "JointDensityOfStates",
     "JointWangLandauDoS",
     "SystemDoS",
     "WangLandauDoS",
     "generalization_curve",
     "overlaps",
+    "quenched_average",
 ]

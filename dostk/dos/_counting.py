@@ -20,7 +20,7 @@ from dostk.networks._sign.model import SignModel
 from dostk.sampling._binned import run_binned
 from dostk.sampling._binning import Binning, Bins, Range, check_bins, check_range, plan_binning
 from dostk.sampling._curves import make_curve
-from dostk.sampling._levels import Levels
+from dostk.sampling._levels import Levels, common_step
 from dostk.sampling._model import Model
 from dostk.sampling._outcome import Outcome
 from dostk.sampling._result import DensityOfStates
@@ -29,6 +29,9 @@ from dostk.sampling._run import Settings, run_adaptive
 LOSS_FLOOR = -50.0
 # Losses far above those of random networks are followed only this deep, unless they are asked for.
 UPPER_LOSS_FLOOR = -10.0
+PROBING_WORK = 3 * 10**6
+# Sums of weights on a grid with more steps than this are binned.
+MOST_STEPS = 10_000
 MAX_WANTED_CELLS = 20_000
 MAX_CELLS = 500_000
 
@@ -85,7 +88,7 @@ def count_networks(
             if classic is not None:
                 return Count(sign, wanted, run_classic(sign, wanted, settings, classic))
             sign.floors = floor, floor
-            return Count(sign, wanted, run_adaptive(sign, wanted, settings))
+            return _checked(Count(sign, wanted, run_adaptive(sign, wanted, settings)), data)
     if classic is not None or isinstance(data, SignData):
         raise ValueError(
             "The classic schedule is for ±1 weights, sign units and plain errors, with no biases, "
@@ -96,7 +99,7 @@ def count_networks(
     model.floors = floor, floor
     if data.loss != "errors":
         return _count_losses(model, bins, check_range(estimator.energy_range), settings, values)
-    binning = binning_of_errors(model, bins, check_range(estimator.energy_range))
+    binning = binning_of_errors(data.shares, bins, check_range(estimator.energy_range))
     if data.quantity != "errors":
         wanted = _cells(binning.wanted(check_range(estimator.energy_range)), values)
     count = _run(model, binning, wanted, settings)
@@ -109,6 +112,19 @@ def count_networks(
             UserWarning,
             stacklevel=4,
         )
+    return _checked(count, data)
+
+
+def _checked(count: Count, data: Data) -> Count:
+    """With a single level, every walker is at once back where it began, which proves nothing."""
+    if np.count_nonzero(np.isfinite(count.outcome.log_share).any(axis=1)) == 1 and data.rows.any():
+        warnings.warn(
+            "Every network that the walk met has the same energy, and rare ones with another may "
+            "have been missed. That happens when rows are nearly parallel: centre the features, "
+            "and scale them to the biases' input.",
+            UserWarning,
+            stacklevel=5,
+        )
     return count
 
 
@@ -117,10 +133,14 @@ def check_no_bins(bins: Bins) -> None:
         raise ValueError("bins is for a loss or for weighted errors; each error count is a level.")
 
 
-def binning_of_errors(model: GeneralModel, bins: Bins, ends: Range) -> Binning:
+def binning_of_errors(shares: Array, bins: Bins, ends: Range) -> Binning:
     """Cover all sums of the rows' weights, which is a range known beforehand."""
-    shares, step = model.data.shares, model.grid_step(np.zeros(0))
     span = 0.0, float(shares.sum())
+    step = common_step(shares, MOST_STEPS, 1e-13 * shares.max())
+    if np.all(shares % 1 == 0) and span[1] <= max(MOST_STEPS, 4 * len(shares)):
+        step = 1.0  # as if the rows were repeated
+    elif step and span[1] > step * MOST_STEPS:
+        step = None
     if step and bins is None:
         levels = Levels(-step / 2, step, round(span[1] / step) + 1, 0, True)
         return Binning(levels, trimmed=False)
@@ -144,7 +164,8 @@ def _count_losses(
         return Count(placed, wanted, outcome, binning.around(found) if binning.trimmed else binning)
 
     rng = make_generator(settings.random_state, "typical losses")
-    typical = np.concatenate([model.energy(model.draw(rng, 16)) for _ in range(8)])
+    batch = int(np.clip(PROBING_WORK // (model.n_sites * (model.data.n_train + 10)), 16, 10_000))
+    typical = np.concatenate([model.energy(model.draw(rng, batch)) for _ in range(8)])
     mean, spread = float(typical.mean()), float(typical.std()) + 1e-3 * float(typical.mean())
     asked = max(
         ends[1] if ends[1] < math.inf else 0, bins[-1] if isinstance(bins, np.ndarray) else 0
@@ -152,7 +173,7 @@ def _count_losses(
     if not asked:
         model.floors = floor, max(floor, UPPER_LOSS_FLOOR)
     top, width = mean + 30 * spread, min(mean / 50, spread / 5)
-    top = max(top, min(asked, mean + 1000 * spread))
+    top = max(top, 3 * typical.max(), min(asked, mean + 1000 * spread))
     edges = bins
     if bins is None:
         edges = width * np.arange(math.ceil(top / width) + 1)
@@ -164,7 +185,16 @@ def _count_losses(
     count = _run(model, binning, _cells(binning.wanted(ends), values), settings)
 
     # The outermost bins take in the tails beyond the floors.
-    outer = 0.0 if ends[0] <= 0 else None, None if asked else float(binning.levels.middles[-1])
+    beyond = count.outcome.log_share[-1].max()
+    last = math.inf if beyond > -math.inf else float(binning.levels.middles[-1])
+    outer = 0.0 if ends[0] <= 0 else None, None if asked else last
+    if beyond > UPPER_LOSS_FLOOR and ends[1] == math.inf:
+        warnings.warn(
+            f"The loss has a heavy tail: a share of {math.exp(beyond):.1g} lies above {top:.3g}, "
+            "and counts as that in the mean and the spread.",
+            UserWarning,
+            stacklevel=5,
+        )
     if bins is None and count.measured().any():
         binning = binning.around(count.measured() | ~binning.wanted(ends) & binning.holds(), *outer)
     elif isinstance(bins, int) and not asked and (count.measured() & binning.holds()).any():

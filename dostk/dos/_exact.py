@@ -179,7 +179,7 @@ def _survey(
     """Lay out the levels. Bins take two passes more: for the range, and for the fine spectrum."""
     enumeration, everything = GeneralEnumeration(data), check_range(None)
     if data.loss == "errors":
-        binning = binning_of_errors(enumeration.model, bins, everything)
+        binning = binning_of_errors(data.shares, bins, everything)
         if binning.edges is None:
             return binning, None
     span = enumeration.span(threads, progress)

@@ -39,7 +39,8 @@ class Problem(NamedTuple):
             kept = n_train if reference is not None else None
             order = np.argsort(held_out, kind="stable")[:kept]
         rows, labels = self.rows[order], self.labels[order]
-        weights = self._row_weights(labels[:n_train], self.sample_weight[order][:n_train])
+        given = self.sample_weight[order][:n_train]
+        weights = row_weights(labels[:n_train], self.classes, given, self.class_weight)
         sign = SignNetwork.like(self.architecture)
         if sign is not None and self.loss == "errors" and weights is None:
             reference = None if reference is None else reference.astype(np.int8)
@@ -49,23 +50,24 @@ class Problem(NamedTuple):
             self.architecture, rows, labels, n_train, reference, self.loss, weights
         )
 
-    def _row_weights(self, labels: Array, weights: Array) -> Array | None:
-        given, present = self.class_weight, np.unique(labels)
-        by_class = np.ones(len(self.classes))
-        if isinstance(given, dict):
-            named = index_labels("class_weight", np.array(list(given), object), self.classes)
-            by_class[named] = [check_real("Each class_weight", w, 0) for w in given.values()]
-        elif isinstance(given, str) and given == "balanced":
-            present = np.unique(labels[weights > 0])
-            by_class[present] = compute_class_weight(
-                given, classes=present, y=labels[weights > 0], sample_weight=weights[weights > 0]
-            )
-        elif given is not None:
-            raise ValueError(f"class_weight must be None, 'balanced' or a dict, got {given!r}.")
-        weights = weights * by_class[labels]
-        if not weights.any():
-            raise ValueError("Every training row has a weight of zero.")
-        return None if np.all(weights == 1) else weights
+
+def row_weights(labels: Array, classes: Array, weights: Array, given: Any) -> Array | None:
+    """Multiply the rows' weights by ``given``, a class_weight. None means that all are 1."""
+    by_class = np.ones(len(classes))
+    if isinstance(given, dict):
+        named = index_labels("class_weight", np.array(list(given), object), classes)
+        by_class[named] = [check_real("Each class_weight", w, 0) for w in given.values()]
+    elif isinstance(given, str) and given == "balanced":
+        present = np.unique(labels[weights > 0])
+        by_class[present] = compute_class_weight(
+            given, classes=present, y=labels[weights > 0], sample_weight=weights[weights > 0]
+        )
+    elif given is not None:
+        raise ValueError(f"class_weight must be None, 'balanced' or a dict, got {given!r}.")
+    weights = weights * by_class[labels]
+    if not weights.any():
+        raise ValueError("Every training row has a weight of zero.")
+    return None if np.all(weights == 1) else weights
 
 
 def read_problem(estimator: Any, X: ArrayLike, y: ArrayLike, sample_weight: Any) -> Problem:

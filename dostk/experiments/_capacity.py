@@ -1,86 +1,69 @@
-"""The entropy of solutions, S(0)/N, against P/N, beside replica theory."""
+"""The entropy of solutions, S(0)/N, against P/N: sampled, approximated, and by replica theory."""
+
+from functools import partial
+from typing import Any
 
 import numpy as np
-from scipy.special import log_ndtr, ndtr, roots_hermitenorm
 
+from dostk import ExpectationPropagationDoS, WangLandauDoS
 from dostk.datasets import make_random_labels, make_teacher
+from dostk.dos import quenched_average
 from dostk.experiments._study import Findings, Study
-from dostk.plotting._canvas import panels
+from dostk.plotting._canvas import panels, show_legend
+from dostk.theory import replica_entropy
 
-_NODES, _WEIGHTS = roots_hermitenorm(201)
-_WEIGHTS = _WEIGHTS / _WEIGHTS.sum()
+MAKERS: dict[str, Any] = {"teacher": make_teacher, "random": make_random_labels}
+LARGEST_LOADS = {"teacher": 1.2, "random": 0.8}
 
 
-def replica_entropy(alpha: float, teacher: bool) -> float:
-    """Return S(0)/N of the binary perceptron for large N, from the replica-symmetric saddle point.
+def _rows(labels: str, n_rows: int, n_features: int, seed: int) -> Any:
+    return MAKERS[labels](n_rows, n_features, random_state=seed)
 
-    ``q`` is the overlap of two solutions and ``r`` its conjugate. A teacher tilts both averages.
 
-    >>> round(replica_entropy(0.5, teacher=False), 4), round(replica_entropy(0.5, teacher=True), 4)
-    (0.3144, 0.3721)
-    """
-    q = r = 0.0
-    for _ in range(2000):
-        gaps = _NODES * np.sqrt(q / (1 - q))
-        tilt = 2 * ndtr(gaps) if teacher else 1
-        hazard = np.exp(-(gaps**2) / 2 - log_ndtr(gaps)) / np.sqrt(2 * np.pi)
-        r = alpha / (1 - q) * np.sum(_WEIGHTS * tilt * hazard**2)
-        fields = np.sqrt(r) * _NODES + r * teacher
-        q, previous = np.sum(_WEIGHTS * np.tanh(fields) ** 2), q
-        if abs(q - previous) < 1e-12:
-            break
-    weights = np.sum(_WEIGHTS * np.logaddexp(fields, -fields))
-    rows = np.sum(_WEIGHTS * tilt * log_ndtr(gaps))
-    return float(weights - r * (1 + q if teacher else 1 - q) / 2 + alpha * rows)
+def _solutions(labels: str, shape: tuple[int, int], sampled: bool, count: int, seed: int) -> Any:
+    estimator = WangLandauDoS(tol=0.15) if sampled else ExpectationPropagationDoS()
+    estimator.set_params(classes=[0, 1])
+    average = quenched_average(estimator, partial(_rows, labels, *shape), count, random_state=seed)
+    return average.mean[0] / shape[1], average.se[0] / shape[1], average.share_found[0]
 
 
 def run(study: Study) -> Findings:
-    n_features, seeds = study.choose(61, 41), study.seeds(study.choose(20, 4))
-    rows, ax = [], panels(size=(6, 4.2))
-    for labels, make, largest in (
-        ("teacher", make_teacher, 1.2),
-        ("random", make_random_labels, 0.8),
-    ):
-        teacher = labels == "teacher"
+    sizes = [(study.choose(61, 41), True, study.choose(20, 4)), (1001, False, study.choose(4, 2))]
+    rows, ax = [], panels(size=(6.4, 4.4))
+    for labels, largest in LARGEST_LOADS.items():
         grid = np.linspace(0.01, largest + 0.03, 60)
-        (line,) = ax.plot(
-            grid, [replica_entropy(a, teacher) for a in grid], label=f"{labels}, theory"
-        )
-        points = []
-        for alpha in np.arange(0.1, largest + 0.01, 0.1)[
-            study.choose(slice(None), slice(1, None, 3))
-        ]:
-            n_rows = round(alpha * n_features)
-            data = [make(n_rows, n_features, random_state=seed) for seed in seeds]
-            data = [(X, y) for X, y in data if 0 < y.sum() < n_rows]
-            results = study.densities(f"{labels}, P = {n_rows}", data, tol=0.15)
-            solved = (
-                np.array([dos.entropy[0] for dos in results if dos.min_energy == 0]) / n_features
+        (line,) = ax.plot(grid, replica_entropy(grid, labels), label=f"{labels}, replica theory")
+        loads = np.arange(0.1, largest + 0.01, 0.1)[study.choose(slice(None), slice(1, None, 3))]
+        for n, sampled, count in sizes:
+            n_rows = np.rint(loads * n).astype(int).tolist()
+            method = "sampled" if sampled else "approximate"
+            cases = [(labels, (p, n), sampled, count, study.seed) for p in n_rows]
+            results = study.sweep(f"{labels}, N = {n}", _solutions, cases)
+            for p, (mean, se, share) in zip(n_rows, results, strict=True):
+                theory = replica_entropy(p / n, labels)
+                rows.append(
+                    {
+                        "labels": labels,
+                        "n_features": n,
+                        "n_samples": p,
+                        "entropy_per_weight": mean,
+                        "se": se,
+                        "replica_theory": theory,
+                        "n_data_sets": count,
+                        "n_with_a_solution": round(share * count),
+                        "method": method,
+                    }
+                )
+                study.notes.append(
+                    f"{labels}, N = {n}, P/N = {p / n:.2f}: {mean:.4f} +- {se:.4f} ({method}), "
+                    f"theory {theory:.4f}; {share:.0%} of the data sets have a solution"
+                )
+            means, errors, _ = np.transpose(results)
+            style = {"fmt": "o" if sampled else "s", "markerfacecolor": None if sampled else "none"}
+            name = f"{labels}, N = {n:,}, {method}"
+            ax.errorbar(
+                np.divide(n_rows, n), means, 2 * errors, c=line.get_color(), label=name, **style
             )
-            mean = solved.mean() if len(solved) else np.nan
-            se = solved.std(ddof=1) / np.sqrt(len(solved)) if len(solved) > 1 else np.nan
-            theory = replica_entropy(n_rows / n_features, teacher)
-            points.append((n_rows / n_features, mean, 2 * se))
-            rows.append(
-                {
-                    "labels": labels,
-                    "n_features": n_features,
-                    "n_samples": n_rows,
-                    "entropy_per_weight": mean,
-                    "se": se,
-                    "replica_theory": theory,
-                    "n_data_sets": len(data),
-                    "n_with_a_solution": len(solved),
-                }
-            )
-            study.notes.append(
-                f"{labels}, P/N = {n_rows / n_features:.2f}: {mean:.4f} +- {se:.4f}, theory "
-                f"{theory:.4f} ({len(solved)} of {len(data)} data sets have a solution)"
-            )
-        alphas, means, bars = np.transpose(points)
-        ax.errorbar(
-            alphas, means, bars, fmt="o", c=line.get_color(), label=f"{labels}, N = {n_features}"
-        )
     ax.set(xlabel="P / N", ylabel="S(0) / N, over data sets with a solution", ylim=(0, 0.7))
-    ax.legend(frameon=False)
+    show_legend(ax)
     return rows, ax

@@ -172,7 +172,7 @@ def _forward(torch: Any, architecture: Architecture, weights: Any, inputs: Any) 
             sums = functional.max_pool2d(sums, stage.pool).flatten(1)
         else:
             sums = functional.linear(values, own, bias)
-        spread = sums.detach().square().mean().sqrt() + 1e-30
+        spread = (sums.square().mean() + 1e-30).sqrt()
         values, constant = sums / spread, constant / spread
         if stage.activation == "sign":
             values, constant = _sign(torch, values), architecture.intercept

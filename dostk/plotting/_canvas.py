@@ -3,7 +3,9 @@
 from typing import Any
 
 import numpy as np
+from matplotlib.cbook import normalize_kwargs
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from dostk._io.files import PathLike, atomic_write
@@ -41,6 +43,11 @@ def literal(text: object) -> str:
     """Keep matplotlib from reading a user's text as mathematics, or hiding it for its ``_``."""
     escaped = str(text).replace("$", r"\$")
     return "\u200b" + escaped if escaped.startswith("_") else escaped
+
+
+def styled(defaults: dict[str, Any], style: dict[str, Any], artist: Any = Line2D) -> dict[str, Any]:
+    """Let a user's style override the defaults, under any of matplotlib's names for them."""
+    return normalize_kwargs(defaults, artist) | normalize_kwargs(style, artist)
 
 
 def whole_ticks(*axes: Any) -> None:

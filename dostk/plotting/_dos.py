@@ -8,8 +8,9 @@ import numpy as np
 
 from dostk._validation.checks import check_option
 from dostk._validation.pipelines import final_step
-from dostk.dos import DensityOfStates, ExactDoS, SystemDoS, WangLandauDoS
-from dostk.plotting._canvas import get_axes, literal, show_legend, whole_ticks
+from dostk.dos import DensityOfStates, ExactDoS, ExpectationPropagationDoS, SystemDoS, WangLandauDoS
+from dostk.plotting._canvas import get_axes, literal, show_legend, styled, whole_ticks
+from dostk.theory import replica_entropy
 
 BAND_IN_ERRORS = 2
 MOST_LEVELS_WITH_MARKERS = 60
@@ -26,7 +27,8 @@ ENERGY_TITLES = {
 class DensityOfStatesDisplay:
     """Probability and entropy against the energy, with bands of two standard errors.
 
-    Levels that an unfinished run has not measured are marked with crosses.
+    Levels that an unfinished run has not measured are marked with crosses. An approximation is
+    dashed, and the legend says so.
 
     Parameters
     ----------
@@ -50,7 +52,7 @@ class DensityOfStatesDisplay:
     --------
     >>> from dostk import ExactDoS
     >>> from dostk.datasets import make_teacher
-    >>> from dostk.plotting import DensityOfStates, ExactDoS, SystemDoS, WangLandauDoSDisplay
+    >>> from dostk.plotting import DensityOfStatesDisplay
     >>> models = [ExactDoS().fit(*make_teacher(n, 15, random_state=0)) for n in (10, 20)]
     >>> display = DensityOfStatesDisplay.from_estimator(models, name=["10 rows", "20 rows"])
     >>> len(display.ax_), len(display.lines_)
@@ -82,7 +84,15 @@ class DensityOfStatesDisplay:
         """Draw a fitted estimator or pipeline, or a list of them; see :meth:`plot`."""
         return cls(curve_of(estimator), name=name, marks=marks).plot(ax=ax, kind=kind, **line_style)
 
-    def plot(self, ax: Any = None, *, kind: str | None = None, **line_style: Any) -> Self:
+    def plot(
+        self,
+        ax: Any = None,
+        *,
+        kind: str | None = None,
+        per_weight: bool = False,
+        theory: str | None = None,
+        **line_style: Any,
+    ) -> Self:
         """Draw the curves.
 
         Parameters
@@ -91,6 +101,10 @@ class DensityOfStatesDisplay:
             Pass another display's ``ax_`` to overlay.
         kind : {"both", "probability", "entropy", "log_probability"} or None, default=None
             None is "entropy" on a single given Axes, and otherwise "both".
+        per_weight : bool, default=False
+            Whether to divide entropies by the number of weights N, and errors by that of rows P.
+        theory : {"random", "teacher"} or None, default=None
+            Adds the replica curve of a ±1 perceptron with such labels, as far as it holds.
         **line_style
             Passed to ``Axes.plot``.
 
@@ -103,26 +117,70 @@ class DensityOfStatesDisplay:
         kind = kind or ("entropy" if ax is not None and np.size(ax) == 1 else "both")
         kinds = ["probability", "entropy"] if kind == "both" else [kind]
         results, names = named_results(self.dos, self.name)
-        noun = "states" if results[0].quantity == "energy" else "networks"
-        self.ax_ = get_axes(ax, len(kinds))
-        self.lines_ = []
+        check_option("theory", theory, ("random", "teacher", None))
+        self.ax_, self.lines_ = get_axes(ax, len(kinds)), []
         for axes, quantity in zip(np.ravel(self.ax_), kinds, strict=True):
             for dos, name in zip(results, names, strict=True):
-                style = ({} if name is None else {"label": literal(name)}) | line_style
-                self.lines_.append(_draw(axes, dos, quantity, style))
+                style = label_of(dos, name) | line_style
+                self.lines_.append(_draw(axes, dos, quantity, _divisors(dos, per_weight), style))
+            if theory is not None and quantity != "probability":
+                _draw_theory(axes, results, quantity, per_weight, theory)
             for (label, energy), dashes in zip((self.marks or {}).items(), cycle(MARK_STYLES)):
-                axes.axvline(energy, color="0.2", ls=dashes, linewidth=1, label=literal(label))
-            titles = {
-                "probability": f"share of all {noun}",
-                "entropy": "entropy S(E), nats",
-                "log_probability": f"ln(share of all {noun})",
-            }
-            axes.set(xlabel=ENERGY_TITLES[results[0].quantity], ylabel=titles[quantity])
-            if results[0].quantity == "errors":
-                whole_ticks(axes.xaxis)
+                place = energy / _divisors(results[0], per_weight)[0]
+                axes.axvline(place, color="0.2", ls=dashes, linewidth=1, label=literal(label))
+            _name_axes(axes, results[0].quantity, quantity, per_weight)
         show_legend(axes)
         self.figure_ = axes.figure
         return self
+
+
+def label_of(dos: DensityOfStates, name: str | None) -> dict[str, Any]:
+    label = None if name is None else literal(name)
+    if dos.approximate:
+        return {"label": f"{label} (approximate)" if label else "approximate"}
+    return {} if label is None else {"label": label}
+
+
+def _divisors(dos: DensityOfStates, per_weight: bool) -> tuple[float, float]:
+    """Return what the energy and the entropy are divided by. A loss is a mean already."""
+    if not per_weight:
+        return 1, 1
+    total = dos.energies[-1] if dos.bin_edges is None else dos.bin_edges[-1]
+    sizes = {"errors": total, "weighted_errors": total, "energy": dos.n_weights}
+    return sizes.get(dos.quantity, 1), dos.n_weights
+
+
+def _name_axes(ax: Any, energy: str, quantity: str, per_weight: bool) -> None:
+    noun, unit = "states" if energy == "energy" else "networks", " / N" * per_weight
+    titles = {
+        "probability": f"share of all {noun}",
+        "entropy": f"entropy S(E){unit}, nats",
+        "log_probability": f"ln(share of all {noun}){unit}",
+    }
+    divisor = {"errors": " / P", "weighted_errors": " / total weight", "energy": " / N"}
+    ax.set(xlabel=ENERGY_TITLES[energy] + divisor.get(energy, "") * per_weight)
+    ax.set(ylabel=titles[quantity])
+    if energy == "errors" and not per_weight:
+        whole_ticks(ax.xaxis)
+
+
+def _draw_theory(
+    ax: Any, results: list[DensityOfStates], quantity: str, per_weight: bool, labels: str
+) -> None:
+    rates = np.sin(np.linspace(0, np.pi / 2, 81)) ** 2
+    drawn: set[Any] = set()
+    for dos in results:
+        n_rows, n = len(dos.energies) - 1, dos.n_weights
+        if dos.quantity != "errors" or not np.isclose(dos.log_volume, n * np.log(2)):
+            raise ValueError("theory is for the plain errors of a perceptron with ±1 weights.")
+        if (case := round(n_rows / n, 2) if per_weight else (n_rows, n)) in drawn:
+            continue
+        entropy, valid = replica_entropy(n_rows / n, labels, rates, return_valid=True)
+        values = np.where(valid, entropy - np.log(2) * (quantity != "entropy"), np.nan)
+        across, up = _divisors(dos, per_weight)
+        label = None if drawn else f"replica theory, {labels} labels"
+        ax.plot(rates * n_rows / across, values * n / up, ":", color="black", label=label)
+        drawn.add(case)
 
 
 def named_results(dos: Any, names: Any) -> tuple[list[DensityOfStates], list[str | None]]:
@@ -138,24 +196,34 @@ def curve_of(model: Any) -> Any:
     """Return the entropy over the energy alone, of a fitted estimator or pipeline, or of each."""
     if isinstance(model, list | tuple):
         return [curve_of(each) for each in model]
-    kinds: Any = WangLandauDoS, ExactDoS, SystemDoS
+    kinds: Any = WangLandauDoS, ExactDoS, SystemDoS, ExpectationPropagationDoS
     dos = final_step(model, kinds, "estimator of a density of states").dos_
     return getattr(dos, "marginal", dos)
 
 
-def _draw(ax: Any, dos: DensityOfStates, quantity: str, style: dict[str, Any]) -> Any:
+def _draw(
+    ax: Any,
+    dos: DensityOfStates,
+    quantity: str,
+    divisors: tuple[float, float],
+    style: dict[str, Any],
+) -> Any:
     found = np.isfinite(dos.entropy)
-    levels, se = dos.energies[found], dos.entropy_se[found]
+    levels, se = dos.energies[found] / divisors[0], dos.entropy_se[found]
     logs = (dos.entropy if quantity == "entropy" else dos.log_probability)[found]
     half_width = BAND_IN_ERRORS * np.where(np.isfinite(se), se, 0)
     values = np.array([logs, logs - half_width, logs + half_width])
     if quantity == "probability":
         values = np.exp(np.minimum(values, 0))
+    else:
+        values /= divisors[1]
     # Markers show which levels exist, where a line alone would bridge the empty ones.
     gaps = int(np.count_nonzero(np.diff(np.flatnonzero(found)) > 1))
     sparse = len(levels) <= MOST_LEVELS_WITH_MARKERS * max(min(gaps, 5), 1)
     defaults = {"marker": "." if sparse else "", "markersize": 4, "linewidth": 1.2}
-    (line,) = ax.plot(levels, values[0], **defaults | style)
+    if dos.approximate:
+        defaults |= {"marker": "", "linestyle": "--"}
+    (line,) = ax.plot(levels, values[0], **styled(defaults, style))
     ax.fill_between(levels, *values[1:], color=line.get_color(), alpha=0.25, linewidth=0)
     if np.isinf(se).any():
         ax.scatter(

@@ -10,7 +10,7 @@ from dostk._simd.streams import RandomState
 from dostk._validation.checks import check_option
 from dostk._validation.pipelines import final_step
 from dostk.dos import JointDensityOfStates, JointWangLandauDoS, generalization_curve, overlaps
-from dostk.plotting._canvas import get_axes, literal, show_legend, whole_ticks
+from dostk.plotting._canvas import get_axes, literal, show_legend, styled, whole_ticks
 from dostk.plotting._dos import ENERGY_TITLES
 
 
@@ -44,13 +44,17 @@ class GeneralizationCurveDisplay:
         name: str | None = None,
         ax: Any = None,
         random_state: RandomState = None,
+        **style: Any,
     ) -> Self:
         """Measure the curve of a fitted estimator or pipeline, and draw it."""
         curve = generalization_curve(estimator, X_test, y_test, random_state=random_state)
-        return cls(curve, name=name).plot(ax=ax)
+        return cls(curve, name=name).plot(ax=ax, **style)
 
-    def plot(self, ax: Any = None) -> Self:
-        """Draw on ``ax``, or on a new figure. Error bars are two standard errors."""
+    def plot(self, ax: Any = None, **style: Any) -> Self:
+        """Draw on ``ax``, or on a new figure. Error bars are two standard errors.
+
+        ``style`` goes to ``Axes.errorbar``.
+        """
         self.ax_ = ax = get_axes(ax)
         self.figure_ = ax.figure
         known = np.isfinite(self.curve.mean)
@@ -59,7 +63,8 @@ class GeneralizationCurveDisplay:
         )
         prefix = "" if self.name is None else f"{literal(self.name)}: "
         bars = 2 * np.where(np.isfinite(se), se, np.nan)
-        line = ax.errorbar(levels, mean, bars, marker=".", label=f"{prefix}one network, mean")[0]
+        defaults = {"marker": ".", "label": f"{prefix}one network, mean"}
+        line = ax.errorbar(levels, mean, bars, **styled(defaults, style))[0]
         colour = line.get_color()
         spread = f"{prefix}± one standard deviation"
         ax.fill_between(levels, mean - std, mean + std, color=colour, alpha=0.2, lw=0, label=spread)
@@ -101,13 +106,14 @@ class OverlapDisplay:
         name: str | None = None,
         ax: Any = None,
         random_state: RandomState = None,
+        **style: Any,
     ) -> Self:
         """Draw pairs of networks of one level, and plot their overlaps."""
         values = overlaps(estimator, energy, n_pairs, random_state=random_state)
-        return cls(values, name=f"E = {energy:g}" if name is None else name).plot(ax=ax)
+        return cls(values, name=f"E = {energy:g}" if name is None else name).plot(ax=ax, **style)
 
-    def plot(self, ax: Any = None) -> Self:
-        """Draw on ``ax``, or on a new figure."""
+    def plot(self, ax: Any = None, **style: Any) -> Self:
+        """Draw on ``ax``, or on a new figure. ``style`` goes to ``Axes.hist``."""
         self.ax_ = ax = get_axes(ax)
         self.figure_ = ax.figure
         values = np.asarray(self.overlaps, np.float64)
@@ -117,7 +123,7 @@ class OverlapDisplay:
         width = step * np.ceil(np.ptp(values) / 25 / step + 1e-9)
         edges = np.arange(distinct[0] - step / 2, distinct[-1] + width, width)
         label = None if self.name is None else literal(self.name)
-        ax.hist(values, edges, density=True, alpha=0.6, label=label)
+        ax.hist(values, edges, **{"density": True, "alpha": 0.6, "label": label} | style)
         ax.set(xlabel="overlap", ylabel="density", xlim=(-1.05, 1.05))
         show_legend(ax)
         return self
@@ -143,12 +149,17 @@ class JointDensityOfStatesDisplay:
         self.dos = dos
 
     @classmethod
-    def from_estimator(cls, estimator: Any, *, ax: Any = None, kind: str = "entropy") -> Self:
+    def from_estimator(
+        cls, estimator: Any, *, ax: Any = None, kind: str = "entropy", **style: Any
+    ) -> Self:
         """Draw a fitted :class:`dostk.JointWangLandauDoS`, or a pipeline that ends in one."""
-        return cls(final_step(estimator, JointWangLandauDoS).dos_).plot(ax=ax, kind=kind)
+        return cls(final_step(estimator, JointWangLandauDoS).dos_).plot(ax=ax, kind=kind, **style)
 
-    def plot(self, ax: Any = None, *, kind: str = "entropy") -> Self:
-        """Draw "entropy" or "entropy_se". A line follows the most common value of each level."""
+    def plot(self, ax: Any = None, *, kind: str = "entropy", **style: Any) -> Self:
+        """Draw "entropy" or "entropy_se". A line follows the most common value of each level.
+
+        ``style`` goes to ``Axes.imshow``.
+        """
         check_option("kind", kind, ("entropy", "entropy_se"))
         self.ax_ = ax = get_axes(ax)
         self.figure_ = ax.figure
@@ -157,9 +168,8 @@ class JointDensityOfStatesDisplay:
         energies, quantity = dos.energies, dos.marginal.quantity
         half = (energies[1] - energies[0] if len(energies) > 1 else 1) / 2
         extent = energies[0] - half, energies[-1] + half, -0.5, len(cells) - 0.5
-        self.image_ = ax.imshow(
-            cells, origin="lower", aspect="auto", interpolation="nearest", extent=extent
-        )
+        defaults = {"origin": "lower", "aspect": "auto", "interpolation": "nearest"}
+        self.image_ = ax.imshow(cells, extent=extent, **defaults | style)
         title = "entropy, nats" if kind == "entropy" else "standard error, nats"
         ax.figure.colorbar(self.image_, ax=ax, label=title)
         # A largest cell at the edge of value_range may have larger ones beyond it.

@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from dostk._simd.arrays import Array
 from dostk._validation.checks import check_option
 from dostk.dos import DensityOfStates
-from dostk.plotting._canvas import get_axes, literal, show_legend
-from dostk.plotting._dos import BAND_IN_ERRORS, curve_of, named_results
+from dostk.plotting._canvas import get_axes, show_legend
+from dostk.plotting._dos import BAND_IN_ERRORS, curve_of, label_of, named_results
 
 TITLES = {
     "energy": "mean energy",
@@ -123,7 +123,7 @@ class ThermodynamicsDisplay:
             for dos, state, name in zip(results, averages, names, strict=True):
                 size = dos.n_weights if per_site else 1
                 values, se = state[quantity] / size, state[f"{quantity}_se"] / size
-                style = ({} if name is None else {"label": literal(name)}) | line_style
+                style = label_of(dos, name) | line_style
                 self.lines_.append(_draw(axes, temperatures, values, se, style))
             axes.set(xlabel="temperature", ylabel=TITLES[quantity] + " per site" * per_site)
         show_legend(np.ravel(self.ax_)[0])

@@ -72,10 +72,13 @@ class Binning:
 
     def bin_of(self, energies: Array) -> Array:
         """Return the bins that hold these energies, or -1. As in NumPy, the last bin is closed."""
-        noise = 1e-3 * self.levels.width * self.levels.on_grid
         if self.edges is None:
             index = self.levels.index(energies)
-            return np.where(np.abs(self.levels.middles[index] - energies) <= noise, index, -1)
+            near = np.abs(self.levels.middles[index] - energies) <= 1e-3 * self.levels.width
+            return np.where(near, index, -1)
+        noise = 1e-9 * self.levels.width + 2.0**-51 * np.abs(
+            energies
+        )  # of sums that end on an edge
         index = np.searchsorted(self.edges[:-1], energies + noise, "right") - 1
         return np.where(energies <= self.edges[-1] + noise, index, -1)
 

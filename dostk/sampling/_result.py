@@ -81,7 +81,8 @@ class _Entropies:
 
 @stored(
     "DensityOfStates",
-    "entropy entropy_se n_weights counts energies bin_edges log_volume quantity _spectrum",
+    "entropy entropy_se n_weights counts energies bin_edges log_volume quantity",
+    "approximate _spectrum",
 )
 @dataclass(frozen=True, eq=False, repr=False)
 class DensityOfStates(_Entropies):
@@ -111,6 +112,8 @@ class DensityOfStates(_Entropies):
         log of a probability.
     quantity : {"errors", "weighted_errors", "hinge", "log_loss", "energy"}, default="errors"
         What the energy is.
+    approximate : bool, default=False
+        True if it comes from a theory and is no measurement; ``entropy_se`` is then NaN.
 
     Examples
     --------
@@ -129,6 +132,7 @@ class DensityOfStates(_Entropies):
     bin_edges: Array | None = None
     log_volume: Any = None
     quantity: str = "errors"
+    approximate: bool = False
     _spectrum: Spectrum | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
@@ -147,6 +151,7 @@ class DensityOfStates(_Entropies):
 
     def __repr__(self) -> str:
         kind = "sampled" if self.counts is None else "exact"
+        kind = "approximate" if self.approximate else kind
         size = f"{len(self.entropy) - 1} rows, {self.n_weights} weights"
         if self.quantity != "errors":
             noun = "levels" if self.bin_edges is None else "bins"

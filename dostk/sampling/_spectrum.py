@@ -44,8 +44,9 @@ class Spectrum:
 
     def moments(self) -> tuple[float, float]:
         """Return the mean and the standard deviation of the energy over all states."""
-        shares = np.exp(self.entropy - logsumexp(self.entropy))
-        mean = float(shares @ self.energies)
+        shares = np.exp(self.entropy - self.entropy.max())
+        shares /= shares.sum()
+        mean = float(np.sum(shares * self.energies))
         squares = (self.energies - mean) ** 2 + (0 if self.variances is None else self.variances)
         return mean, float(np.sqrt(shares @ squares))
 

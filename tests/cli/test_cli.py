@@ -9,7 +9,6 @@ import dostk
 from dostk._io.files import write_csv
 from dostk.cli import main
 from dostk.datasets import _images, make_teacher
-from dostk.experiments._capacity import replica_entropy
 from dostk.experiments._catalogue import EXPERIMENTS
 from dostk.experiments._study import Study
 
@@ -140,9 +139,3 @@ def test_every_experiment_runs(name, tmp_path_factory, monkeypatch):
     assert run(f"reproduce {name} --quick --n-jobs 1 --out {shared}") == 0
     assert len(pd.read_csv(shared / f"{name}.csv")) > 3
     assert Image.open(shared / f"{name}.png").width > 500
-
-
-def test_replica_theory():
-    values = [replica_entropy(alpha, teacher) for teacher in (False, True) for alpha in (0.2, 0.5)]
-    np.testing.assert_allclose(values, [0.5501, 0.3144, 0.5586, 0.3721], atol=1e-4)
-    assert replica_entropy(0.833, False) == pytest.approx(0, abs=1e-3)

@@ -259,3 +259,39 @@ def test_what_cannot_be_counted_is_refused():
         ExactDoS(weight_values="ternary").fit(X[:, :2], y).energy_of([np.full((2, 1), 0.5)])
     with pytest.raises(ValueError, match=r"classes=\[-1, 1\]"):
         WangLandauDoS().fit(X, np.ones(6))
+
+
+@pytest.mark.parametrize("loss", ["hinge", "log_loss"])
+@pytest.mark.parametrize("scale", [0, 1e-9, 1e-6, 1e-4, 1e7])
+def test_enumeration_loses_no_network_at_any_scale(loss, scale):
+    X, y = make_teacher(6, 3, random_state=0)
+    assert ExactDoS(loss=loss).fit(X * scale, y).dos_.counts.sum() == 8
+
+
+def test_energies_on_an_edge_belong_to_the_bin_above():
+    X, y = make_teacher(6, 3, random_state=0)
+    options = {"hidden_layer_sizes": (2,), "activation": "relu", "weight_values": "ternary"}
+    options |= {"loss": "hinge", "bins": np.linspace(0, 2, 9)}
+    truth = energies(X, y, every_network(X, 2, options), options).round(9)
+    counts = ExactDoS(**options).fit(X, y).dos_.counts
+    np.testing.assert_array_equal(counts, np.histogram(truth, options["bins"])[0])
+
+    options, weights = {"weight_values": "ternary", "bins": 7}, np.array([1.0, 2, 4, 0, 0, 0])
+    dos = ExactDoS(**options).fit(X, y, weights).dos_
+    truth = energies(X, y, every_network(X, 2, options), options, weights)
+    np.testing.assert_array_equal(dos.counts, counts_on(dos, truth))
+
+
+def test_the_heavy_tail_of_a_deep_loss_is_kept():
+    X, y = make_teacher(6, 3, random_state=0)
+    options = {"hidden_layer_sizes": (1, 1), "activation": "relu", "loss": "log_loss"}
+    truth = energies(X, y, np.random.default_rng(0).normal(size=(10**6, 5)), options)
+    model = WangLandauDoS(weight_values="gaussian", min_log_probability=-8, tol=0.1, random_state=0)
+    dos = model.set_params(**options).fit(X, y).dos_
+    assert dos.bin_edges[-1] > truth.max()
+    assert dos.std == pytest.approx(truth.std(), rel=0.05)
+
+
+def test_a_run_that_met_one_level_says_so():
+    with pytest.warns(UserWarning, match="same energy.*nearly parallel"):
+        WangLandauDoS(weight_values="gaussian", random_state=0).fit([[1, 1e-7], [1, -1e-7]], [1, 0])

@@ -100,7 +100,7 @@ def test_incremental_energies_match_numpy(instruction_set, name):
     assert np.mean(block.states != start) > 0.4
 
 
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.filterwarnings("ignore::UserWarning")  # the budget runs out
 @pytest.mark.parametrize("name", SYSTEMS)
 def test_instruction_sets_and_threads_change_nothing(name, use_kernels):
     options = {"max_steps": 50_000 if name == "python" else 10**6, "random_state": 0}

@@ -17,8 +17,8 @@ from dostk.sampling._spectrum import Spectrum
 
 ROW_UPDATES_PER_CHUNK = 2**19
 N_LINES = 2**13
-# The kernel's log loss is in single precision. This near an edge, NumPy decides.
-EDGE_DOUBT = 3e-6
+# The kernel's log loss is in single precision.
+LOG_LOSS_ROUNDING = 3e-7
 
 
 class GeneralEnumeration(Enumeration):
@@ -36,6 +36,10 @@ class GeneralEnumeration(Enumeration):
         self.digits = np.array(plans[::-1][:n_digits], np.int32).reshape(-1, 4)
         self.n_starts = radix ** (self.n_weights - n_digits)
         self.n_chunks = -(-self.n_starts // LANES)
+        # This near an edge, NumPy decides. In a margin, a tie counts for one unit.
+        layout = self.model.layout
+        self.doubt = 1e-9 if data.loss == "errors" else 1e-9 + 2 * layout.scales.max()
+        self.doubt += 10 * LOG_LOSS_ROUNDING * layout.log_loss
         if binning is not None:
             # One more level takes what lies outside a user's edges.
             self.binning, self.n_levels = binning, len(binning.energies) + 1
@@ -56,7 +60,7 @@ class GeneralEnumeration(Enumeration):
 
         n_parts = min(self.n_chunks, MAX_PARTS)
         found = np.max(self.gather(ends, np.maximum, n_parts, threads, progress), axis=0)
-        return -float(found[0]), float(found[1])
+        return -float(found[0]) - self.doubt, float(found[1]) + self.doubt
 
     def spectrum(self, span: Range, threads: Threads, progress: Progress) -> Spectrum:
         """Return narrow lines with the number, mean and variance of their energies."""
@@ -82,7 +86,7 @@ class GeneralEnumeration(Enumeration):
             variances=np.where(square - mean**2 > 1e-9 * width**2, square - mean**2, 0),
             ends=np.array([lower, lower + width]),
             thin=zeros,
-            rounding=EDGE_DOUBT / 10 * self.model.layout.log_loss,
+            rounding=LOG_LOSS_ROUNDING * self.model.layout.log_loss,
         )
 
     def visit(self, chunk: int) -> Array:
@@ -96,7 +100,7 @@ class GeneralEnumeration(Enumeration):
         energies, binning = self.energies(chunk), self.binning
         if binning.edges is None:
             return binning.levels.index(energies)
-        levels, above = (binning.bin_of(energies + side * EDGE_DOUBT) for side in (-1, 1))
+        levels, above = (binning.bin_of(energies + side * self.doubt) for side in (-1, 1))
         steps, lanes = np.nonzero(levels != above)
         if len(steps):
             exact = self.model.energy(self._weights(steps, chunk, lanes))

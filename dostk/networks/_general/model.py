@@ -14,7 +14,7 @@ from dostk.networks._general.layout import Layout
 from dostk.networks._sign import guides
 from dostk.networks._sign.model import OVERHEAD_IN_ROWS, SHORT_PARTIAL_SWEEP
 from dostk.sampling._binned import BinnedModel
-from dostk.sampling._levels import LARGEST_COST, Levels, common_step
+from dostk.sampling._levels import LARGEST_COST, Levels
 from dostk.sampling._model import Sweep, Walkers
 from dostk.sampling._variables import CollectiveVariables, Variable
 
@@ -27,7 +27,6 @@ ALMOST_ONE = 1 - 2.0**-50  # added before truncation, it rounds all but 0 up
 
 class GeneralModel(BinnedModel):
     n_auto_bins = 100
-    most_steps = 10_000
 
     def __init__(self, data: GeneralData) -> None:
         self.data, self.network, self.layout = data, data.network, Layout(data)
@@ -51,13 +50,7 @@ class GeneralModel(BinnedModel):
         return self.data.energy(states)
 
     def grid_step(self, energies: Array) -> float | None:
-        shares = self.data.shares
-        if self.data.loss != "errors":
-            return None
-        if np.all(shares % 1 == 0) and shares.sum() <= max(self.most_steps, 4 * len(shares)):
-            return 1.0  # as if the rows were repeated
-        step = common_step(shares, self.most_steps, 1e-13 * shares.max())
-        return step if step and shares.sum() <= step * self.most_steps else None
+        return None  # only losses have levels that must be found
 
     def energy_line(self) -> tuple[float, float, float, float]:
         """Return the kernel's clip, and the line from its total to the energy."""

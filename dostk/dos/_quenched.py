@@ -1,0 +1,116 @@
+"""The average of the entropy over data sets."""
+
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from joblib import Parallel, delayed
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline
+from sklearn.utils import Bunch
+
+from dostk._runtime.parallel import count_jobs
+from dostk._simd.streams import RandomState, make_generator
+from dostk._validation.checks import check_int
+from dostk.sampling._result import DensityOfStates
+
+MOST_WARNINGS = 5
+
+
+def quenched_average(
+    estimator: Any,
+    make_data: Callable[[int], Any],
+    n_datasets: int,
+    *,
+    n_jobs: int | None = None,
+    random_state: RandomState = None,
+) -> Bunch:
+    """Average the entropy of each level over independent data sets.
+
+    A data set in which a level is empty has the entropy ``-inf`` there, and so would the average.
+    So the mean is over the data sets in which the level was found, and ``share_found`` says how
+    many those are. Where it is below 1, the mean is higher than that of a typical data set.
+
+    Parameters
+    ----------
+    estimator : estimator or Pipeline
+        Of a density of states. Each data set gets a clone, with a seed of its own.
+    make_data : callable
+        ``make_data(random_state)`` takes an integer and returns ``X, y``, or a system.
+    n_datasets : int
+        How many to draw, at least 2.
+    n_jobs : int or None, default=None
+        Fits to run at once, by joblib. The result does not depend on it.
+    random_state : int, RandomState, Generator or None, default=None
+        Seeds the data sets and the fits.
+
+    Returns
+    -------
+    Bunch
+        Arrays that line up with ``energies``: ``mean``; ``se``, its standard error from the
+        scatter of the data sets; and ``share_found``, among the fits that measured the level. They
+        are NaN where too few data sets give them. Also ``approximate``, and ``n_unconverged``.
+        The fits' warnings are repeated, each with its count.
+
+    Examples
+    --------
+    >>> from dostk import ExactDoS
+    >>> from dostk.datasets import make_teacher
+    >>> from dostk.dos import quenched_average
+    >>> def data(seed):
+    ...     return make_teacher(10, 15, random_state=seed)
+    >>> float(quenched_average(ExactDoS(), data, 8, random_state=0).share_found[0])
+    1.0
+    """
+    n_datasets, rng = (
+        check_int("n_datasets", n_datasets, 2),
+        make_generator(random_state, "quenched"),
+    )
+    seeds = rng.choice(2**31, (n_datasets, 2), replace=False).tolist()
+    fits = Parallel(count_jobs(n_jobs))(
+        delayed(_fit)(estimator, make_data, *pair) for pair in seeds
+    )
+    curves = [curve for curve, _, _ in fits]
+    raised = Counter(doubt for _, _, doubts in fits for doubt in doubts)
+    for (category, message), count in raised.most_common(MOST_WARNINGS):
+        warnings.warn(f"In {count} of {n_datasets} data sets: {message}", category, stacklevel=2)
+
+    if any(not np.array_equal(curve.bin_edges, curves[0].bin_edges) for curve in curves):
+        raise ValueError("The data sets got different bins. Pass the same edges to all, as bins.")
+    digits = 9 - int(np.log10(max(np.abs(curve.energies).max() for curve in curves) or 1))
+    energies = np.unique(np.concatenate([curve.energies.round(digits) for curve in curves]))
+    table = np.full((n_datasets, len(energies)), -np.inf)
+    for row, curve in zip(table, curves, strict=True):
+        row[np.searchsorted(energies, curve.energies.round(digits))] = curve.entropy
+    found = np.ma.masked_invalid(table)
+    n_found, n_measured = found.count(axis=0), np.sum(~np.isnan(table), axis=0)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        mean = found.sum(axis=0).filled(np.nan) / n_found
+        squares = np.sum((found - mean) ** 2, axis=0).filled(np.nan)
+        return Bunch(
+            energies=energies,
+            mean=mean,
+            se=np.sqrt(squares / (n_found - 1) / n_found),
+            share_found=n_found / n_measured,
+            approximate=curves[0].approximate,
+            n_unconverged=sum(not converged for _, converged, _ in fits),
+        )
+
+
+def _fit(
+    estimator: Any, make_data: Callable[[int], Any], data_seed: int, seed: int
+) -> tuple[DensityOfStates, bool, set[tuple[Any, str]]]:
+    """Fit one data set, and keep its warnings, which would be lost in a worker process."""
+    model = clone(estimator)
+    model.set_params(**{key: seed for key in model.get_params() if key.endswith("random_state")})
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        data = make_data(data_seed)
+        model.fit(*data) if isinstance(data, tuple | list) else model.fit(data)
+    last = model[-1] if isinstance(model, Pipeline) else model
+    if not hasattr(last, "dos_"):
+        raise TypeError(f"Expected an estimator of a density of states, got {type(last).__name__}.")
+    doubts = {(each.category, str(each.message)) for each in caught}
+    return getattr(last.dos_, "marginal", last.dos_), last.converged_, doubts
