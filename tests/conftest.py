@@ -16,13 +16,19 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+# Cases that are parametrised from the product's own lists, and take ten seconds or more.
+LONG_CASES = {"README.md", "networks.md", "rbm.md", "systems.md"}
+LONG_CASES |= {"capacity", "plasticity", "real-weights", "two-gaussians", "volume-hypothesis"}
+
+
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the long statistical tests")
 
 
 def pytest_collection_modifyitems(config, items):
     for item in items:
-        if "slow" in item.keywords and not config.getoption("--slow"):
+        case = getattr(getattr(item, "callspec", None), "id", None)
+        if ("slow" in item.keywords or case in LONG_CASES) and not config.getoption("--slow"):
             item.add_marker(pytest.mark.skip(reason="long; run with --slow"))
 
 

@@ -34,7 +34,8 @@ from dostk.theory._propagation import Perceptron
 MAX_ROWS = 30_000
 MAX_ENTRIES = 2 * 10**8
 MAX_SMALLER_SIDE = 10_000
-UNITS_PER_ROW = 40  # real weights of rows are rounded to this, on average
+# Real weights of rows are rounded to whole units: this many in all, or at least so many per row.
+UNITS, UNITS_PER_ROW = 200_000, 40
 
 
 @stored("Posterior", "rows sites intercept")
@@ -175,7 +176,11 @@ class ExpectationPropagationDoS(ClassifierMixin, BaseEstimator):
         weights = row_weights(labels, classes, given, self.class_weight)
         costs = np.ones(len(rows)) if weights is None else weights
         binning = binning_of_errors(costs, None, check_range(None))
-        unit = binning.levels.width if binning.edges is None else costs.mean() / UNITS_PER_ROW
+        unit = (
+            binning.levels.width
+            if binning.edges is None
+            else costs.sum() / max(UNITS, UNITS_PER_ROW * len(costs))
+        )
         # A row of zeros has the same outcome for every network.
         blank = ~rows.any(axis=1) & (not intercept)
         used, certain = (costs > 0) & ~blank, float(costs[blank] @ labels[blank])

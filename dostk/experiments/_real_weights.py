@@ -43,7 +43,8 @@ def run(study: Study) -> Findings:
 
     entropy_map, ax = axes = panels(1, 2)
     JointDensityOfStatesDisplay(dos).plot(entropy_map)
-    levels = np.flatnonzero(np.isfinite(dos.entropy).any(axis=1))
+    # Near the floor, too many of a level's cells are missing for a mean.
+    levels = np.flatnonzero(dos.marginal.entropy > options["min_log_probability"] + 6)
     shares = softmax(np.nan_to_num(dos.entropy[levels], nan=-np.inf, neginf=-np.inf), axis=1)
     rates, losses = dos.values / n_test, dos.energies[levels]
     mean = shares @ rates

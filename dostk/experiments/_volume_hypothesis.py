@@ -16,7 +16,7 @@ from dostk.networks._torch import import_torch
 from dostk.plotting._canvas import panels, show_legend, whole_ticks
 
 CLASSES = np.arange(10)
-N_DESCENTS = 8
+N_DESCENTS = 4
 
 
 def _compare(train: Any, test: Any, sizes: tuple[int, int], options: dict[str, Any]) -> Array:
@@ -41,7 +41,7 @@ def run(study: Study) -> Findings:
         raise ValueError(missing) from missing
     name, (X, y) = study.images(["fashion-mnist"]).popitem()
     X = GlobalScaler().fit_transform(ImageResizer(8).fit_transform(X) if study.quick else X)
-    counts, seeds = study.choose((5, 10, 20, 30), (3, 6, 9, 12)), study.seeds(study.choose(4, 3))
+    counts, seeds = study.choose((5, 10, 20, 30), (3, 5, 7, 9)), study.seeds(study.choose(4, 3))
     sizes, n_test = study.choose((6, 64), (3, 16)), study.choose(2000, 500)
     cases = []
     for count in counts:

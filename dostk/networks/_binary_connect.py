@@ -24,6 +24,8 @@ from dostk.networks._torch import import_torch
 
 # Outputs are scaled to about this spread before the cross-entropy is taken.
 LOGIT_SPREAD = 3.0
+# After this many epochs with no fewer errors, which dead units cause, training starts afresh.
+PATIENCE = 200
 
 
 @stored("BinaryConnectClassifier", "coefs_ intercepts_ classes_ converged_ n_iter_ _architecture")
@@ -32,13 +34,14 @@ class BinaryConnectClassifier(ClassifierMixin, BaseEstimator):
 
     Each weight is the sign of a real number, which Adam moves within [-1, 1] by the gradient of
     the cross-entropy (BinaryConnect). Gradients pass straight through the signs. Training stops
-    at the first network with no errors. It needs torch; prediction does not.
+    at the first network with no errors, and starts afresh where it stalls.
+    It needs torch; prediction does not.
 
     Parameters
     ----------
     hidden_layer_sizes, activation, network, fit_intercept, intercept_scaling, classes
         As in :class:`dostk.WangLandauDoS`.
-    learning_rate : float, default=0.01
+    learning_rate : float, default=0.005
         Adam's step.
     batch_size : int, default=64
         The rows of one step.
@@ -71,7 +74,7 @@ class BinaryConnectClassifier(ClassifierMixin, BaseEstimator):
         fit_intercept: bool = False,
         intercept_scaling: float = 1.0,
         classes: ArrayLike | None = None,
-        learning_rate: float = 0.01,
+        learning_rate: float = 0.005,
         batch_size: int = 64,
         max_iter: int = 2000,
         random_state: RandomState = None,
@@ -117,9 +120,12 @@ class BinaryConnectClassifier(ClassifierMixin, BaseEstimator):
         top = np.abs(inputs).max() or 1.0
 
         images, answers = torch.tensor(inputs / top, dtype=torch.float32), torch.tensor(labels)
-        latent = torch.tensor(rng.uniform(-0.1, 0.1, architecture.n_weights), dtype=torch.float32)
-        optimizer, fewest = torch.optim.Adam([latent.requires_grad_()], lr=rate), math.inf
+        fewest, idle = math.inf, PATIENCE
         for epoch in range(1, epochs + 1):
+            if idle >= PATIENCE:
+                start = rng.uniform(-0.1, 0.1, architecture.n_weights).astype(np.float32)
+                latent, record = torch.tensor(start, requires_grad=True), math.inf
+                optimizer = torch.optim.Adam([latent], lr=rate)
             for batch in torch.tensor(rng.permutation(len(rows))).split(size):
                 optimizer.zero_grad()
                 outputs = _forward(torch, architecture, _sign(torch, latent), images[batch])
@@ -128,6 +134,7 @@ class BinaryConnectClassifier(ClassifierMixin, BaseEstimator):
                 latent.data.clamp_(-1, 1)
             weights = np.where(latent.detach().numpy() > 0, 1, -1)
             errors = int(np.sum(arithmetic.classify(rows, weights) != labels))
+            idle, record = 0 if errors < record else idle + 1, min(errors, record)
             if errors < fewest:
                 fewest, best = errors, weights
             self.n_iter_ = epoch

@@ -209,6 +209,10 @@ def _draw(
     style: dict[str, Any],
 ) -> Any:
     found = np.isfinite(dos.entropy)
+    if dos.bin_edges is not None and len(found) > 2:
+        # A last bin that takes in a whole tail would stand out as a peak.
+        widths = np.diff(dos.bin_edges)
+        found[-1] &= widths[-1] < 1.5 * widths[-2]
     levels, se = dos.energies[found] / divisors[0], dos.entropy_se[found]
     logs = (dos.entropy if quantity == "entropy" else dos.log_probability)[found]
     half_width = BAND_IN_ERRORS * np.where(np.isfinite(se), se, 0)

@@ -19,8 +19,11 @@ SAMPLING_WORK = 10**10
 LEAST_SAMPLE, MOST_SAMPLE = 2000, 50_000
 # The Gaussian picture needs a sum of many comparable terms in every direction that the rows probe.
 LEAST_EFFECTIVE_WEIGHTS = 6
+MOST_LONE_TERMS = 3.5  # each row of a single term adds about 0.2 nats
+LARGEST_COST_RATIO = 15
+LEAST_ROWS_OF_A_COST = 8
 LARGEST_TYPICAL_COSINE = 0.75
-TWIN_COSINE, MOST_TWINS = 0.99, 0.05
+MOST_TWINS = {0.99: 0.05, 0.93: 0.8}  # the share of rows with another above such a cosine
 LARGEST_GAP_IN_BULK = 0.5
 
 
@@ -118,27 +121,32 @@ def invert(
     return Approximation(entropy, void, float(gaps[reliable].max(initial=0)))
 
 
-def effective_weights(perceptron: Perceptron) -> float:
-    """Return how many comparable terms a typical row's sum has."""
-    rows = perceptron.rows
-    fourths = [np.sum(rows[batch] ** 4, axis=1) for batch in row_batches(*rows.shape)]
-    return float(1 / np.median(np.concatenate(fourths)))
-
-
 def doubt(perceptron: Perceptron, result: Approximation) -> str:
     """Name the reason, if there is one, not to trust the Gaussian picture on these rows."""
-    effective = effective_weights(perceptron)
-    if len(perceptron.values) and effective < LEAST_EFFECTIVE_WEIGHTS:
+    rows, (kinds, counts) = perceptron.rows, np.unique(perceptron.costs, return_counts=True)
+    # One over the number of comparable terms in each row's sum.
+    fourths = np.concatenate(
+        [np.sum(rows[batch] ** 4, axis=1) for batch in row_batches(*rows.shape)]
+    )
+    lumpy = np.median(fourths) > 1 / LEAST_EFFECTIVE_WEIGHTS or fourths @ fourths > MOST_LONE_TERMS
+    if len(perceptron.values) and lumpy:
         return (
-            f"a row's sum has about {effective:.0f} comparable terms, so there are few weights or "
-            "a few dominant features (bring them to similar scales)"
+            "the sums of many rows have only a few comparable terms, so there are few weights or a "
+            "few dominant features (bring them to similar scales)"
         )
     some = perceptron.rows[:: len(perceptron.rows) // 200 + 1]
     cosines = np.abs(some @ some.T)[np.triu_indices(len(some), 1)]
     if len(cosines) and np.median(cosines) > LARGEST_TYPICAL_COSINE:
         return "the rows are nearly parallel (centre the features)"
-    if np.mean(np.sum(np.abs(some @ perceptron.rows.T) > TWIN_COSINE, axis=1) > 1) > MOST_TWINS:
+    closeness = np.abs(some @ rows.T)
+    if any(np.mean(np.sum(closeness > c, axis=1) > 1) > most for c, most in MOST_TWINS.items()):
         return "many rows nearly repeat or contradict another, and each is taken for news"
     if result.gap > LARGEST_GAP_IN_BULK:
         return f"its ln Z is {result.gap:.1f} nats from that of random networks"
+    uneven = counts[0] < LEAST_ROWS_OF_A_COST or kinds[-1] >= LARGEST_COST_RATIO * kinds[0]
+    if len(kinds) > 1 and uneven:
+        return (
+            "with such uneven weights, the levels near the ends belong to a few particular rows, "
+            "and can be off by several nats, though E = 0 and ln Z are not"
+        )
     return ""

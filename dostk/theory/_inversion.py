@@ -18,6 +18,7 @@ from scipy.special import expit, logit
 from dostk._simd.arrays import Array
 
 POINTS_BETWEEN_TEMPERATURES = 24
+COUNTING_WORK = 10**8
 # Random networks outweigh the saddle point where they fill a window with more than this many.
 EVEN_COUNT = 8.0
 
@@ -45,21 +46,22 @@ def saddle_point(points: Array, total: float, energies: Array) -> Array:
 
 def discreteness(costs: Array) -> Array:
     """Return, for each sum of whole costs, ln(subsets with that sum) less its saddle point."""
-    total = int(costs.sum())
-    exact, filled = np.full(total + 1, -np.inf), 0
+    total, step = int(costs.sum()), int(np.gcd.reduce(costs))
+    exact, filled = np.full(min(total, COUNTING_WORK // len(costs)) + 1, -np.inf), 1
     exact[0] = 0
-    for cost in np.sort(costs).tolist():
-        filled += cost
-        exact[cost : filled + 1] = np.logaddexp(
-            exact[cost : filled + 1], exact[: filled + 1 - cost]
-        )
+    for cost in np.sort(costs[costs < len(exact)]).tolist():
+        filled = min(filled + cost, len(exact))
+        exact[cost:filled] = np.logaddexp(exact[cost:filled], exact[: filled - cost])
     kinds, counts = np.unique(costs, return_counts=True)
     reach = np.log(4 * len(costs)) / kinds[0]
     betas = np.sinh(np.linspace(-1, 1, 201) * np.arcsinh(reach * kinds[-1])) / kinds[-1]
     exponents = -betas[:, None] * kinds
     points = np.c_[betas, np.logaddexp(0, exponents) @ counts, expit(exponents) @ (counts * kinds)]
-    smooth = saddle_point(points, total, np.arange(total + 1.0))
-    return np.where(exact > -np.inf, exact - np.nan_to_num(smooth), -np.inf)
+    smooth = saddle_point(points, total, np.arange(len(exact), dtype=np.float64))
+    # Far from both ends, the subsets of many rows spread evenly over the possible sums.
+    correction = np.where(np.arange(total + 1) % step, -np.inf, np.log(step))
+    correction[: len(exact)] = correction[::-1][: len(exact)] = exact - np.nan_to_num(smooth)
+    return correction
 
 
 def mend_bulk(log_share: Array, sample: Array) -> Array:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import log_ndtr, logit, ndtr
+from scipy.special import expit, log_ndtr, logit, ndtr
 
 from dostk._simd.arrays import Array
 from dostk._validation.checks import check_flag, check_option
@@ -76,9 +76,10 @@ def replica_entropy(
     if check_flag("return_valid", return_valid):
         return entropy[()], valid[()]
     if not valid.all():
+        place = f"alpha = {loads[~valid].flat[0]:g}, error_rate = {rates[~valid].flat[0]:g}"
         warnings.warn(
-            f"Replica symmetry does not hold at alpha = {loads[~valid].flat[0]:g} and error_rate = "
-            f"{rates[~valid].flat[0]:g}: negative values and NaN are not entropies.",
+            f"Replica symmetry does not hold, or has no solution, at {place}: negative values "
+            "and NaN are not entropies.",
             UserWarning,
             stacklevel=2,
         )
@@ -86,17 +87,18 @@ def replica_entropy(
 
 
 def _saddle_point(alpha: Array, rate: Array, teacher: bool, start: Array) -> Array:
-    """Iterate the overlap of two networks, that with the teacher, and the inverse temperature."""
-    overlap, alignment = np.maximum(start**2, 1e-9), start.copy()
+    """Iterate the overlap of two networks and that with the teacher, at a fixed rate of errors."""
+    overlap, alignment = start**2 + 1e-3 * (1 - start**2), start.copy()
     beta, entropy = -logit(np.maximum(rate, 1e-300)), np.full(len(rate), np.nan)
-    left = np.arange(len(rate))
+    left, damping, before = np.arange(len(rate)), 0.5 / (1 + alpha / 4), np.zeros_like(rate)
     for _ in range(MOST_ITERATIONS):
         if not len(left):
             break
-        q, r, b, load = overlap[left], alignment[left], beta[left], alpha[left]
+        q, r, load = overlap[left], alignment[left], alpha[left]
         rest = np.maximum(q - r**2, 1e-12)
-        tilt = 2 * ndtr(_NODES * r / np.sqrt(rest)) if teacher else 1.0
-        log_row, force, errs = _row(_NODES, q, b)
+        tilt = 2 * ndtr(_NODES * r / np.sqrt(rest)) if teacher else np.ones_like(q)
+        beta[left] = b = _temperature(q, tilt, rate[left], beta[left])
+        log_row, force = _row(_NODES, q, b)
         noise, signal = load * _mean(tilt * force**2), 0 * q
         if teacher:
             signal = load * np.sqrt(2 / np.pi) * _mean(_row(_NODES * np.sqrt(rest / q), q, b)[1])
@@ -105,23 +107,36 @@ def _saddle_point(alpha: Array, rate: Array, teacher: bool, start: Array) -> Arr
         value = of_weights + load * (_mean(tilt * log_row) + b * rate[left])
 
         steps = _mean(np.tanh(fields) ** 2) - q, _mean(np.tanh(fields)) - r
-        seen, goal = (logit(np.clip(x, 1e-300, 0.99)) for x in (_mean(tilt * errs), rate[left]))
-        cooling = np.where(rate[left] > 0, np.clip(seen - goal, -1, 1), 0)
-        overlap[left], alignment[left] = np.maximum(q + steps[0] / 2, 1e-9), r + steps[1] / 2
-        beta[left] = np.maximum(b + cooling / 2, 0)
-        done = np.max(np.abs([*steps, cooling]), axis=0)[:, 0] < 1e-6
+        # Many rows make the equations stiff, so a step that reverses the last one is shortened.
+        swinging = (steps[1] * before[left] < 0) & (np.abs(steps[1]) > 1e-7)
+        factor = np.where(swinging, 0.6, 1.02)
+        damping[left], before[left] = np.minimum(damping[left] * factor, 0.5), steps[1]
+        alignment[left] = r = r + damping[left] * steps[1]
+        overlap[left] = np.maximum(q + damping[left] * steps[0], r**2 + 1e-9)
+        done = np.max(np.abs(steps), axis=0)[:, 0] < 1e-6
         entropy[left[done]] = value[done, 0]
         left = left[~done & (overlap[left, 0] < LARGEST_OVERLAP)]
     return entropy
 
 
-def _row(nodes: Array, overlap: Array, beta: Array) -> tuple[Array, Array, Array]:
-    """Return a row's log weight, its slope, and its chance of an error, given the shared field."""
+def _temperature(overlap: Array, tilt: Array, rate: Array, beta: Array) -> Array:
+    """Return the beta at which rows err at this rate, by Newton's method from the last one."""
+    gaps = _NODES * np.sqrt(overlap / (1 - overlap))
+    odds = log_ndtr(-gaps) - log_ndtr(gaps)
+    for _ in range(3):
+        errs = expit(odds - beta)
+        seen, slope = _mean(tilt * errs) + 1e-300, _mean(tilt * errs * (1 - errs)) + 1e-300
+        step = np.log(seen / np.maximum(rate, 1e-300)) * seen / slope
+        beta = np.clip(beta + np.where(rate > 0, np.clip(step, -1, 1), 0), -50, 700)
+    return beta
+
+
+def _row(nodes: Array, overlap: Array, beta: Array) -> tuple[Array, Array]:
+    """Return a row's log weight and its slope, given the shared field."""
     gaps = nodes * np.sqrt(overlap / (1 - overlap))
-    wrong = log_ndtr(-gaps) - beta
-    log_row = np.logaddexp(log_ndtr(gaps), wrong)
+    log_row = np.logaddexp(log_ndtr(gaps), log_ndtr(-gaps) - beta)
     density = np.exp(-(gaps**2) / 2 - log_row) / np.sqrt(2 * np.pi * (1 - overlap))
-    return log_row, -np.expm1(-beta) * density, np.exp(wrong - log_row)
+    return log_row, -np.expm1(-beta) * density
 
 
 def _mean(values: Array) -> Array:

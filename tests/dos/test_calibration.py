@@ -37,7 +37,7 @@ def test_deeper_networks_against_enumeration(n_features, hidden, n_classes):
     assert_calibrated(scores)
 
 
-@pytest.mark.parametrize(("n", "tol"), [(51, 0.1), (101, 0.25)])
+@pytest.mark.parametrize(("n", "tol"), [(51, 0.1), pytest.param(101, 0.25, marks=pytest.mark.slow)])
 def test_scatter_of_runs_matches_their_errors(n, tol):
     X, y = make_teacher(n, n, random_state=0)
     runs = [WangLandauDoS(tol=tol, n_jobs=2, random_state=s).fit(X, y).dos_ for s in range(40)]

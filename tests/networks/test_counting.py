@@ -8,7 +8,15 @@ from scipy.special import comb
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import hinge_loss, log_loss
 from spins import counts_on, thermal_scores
-from truth import KINDS, assert_calibrated, assert_frequencies, make_labels, make_rows, z_scores
+from truth import (
+    KINDS,
+    assert_calibrated,
+    assert_frequencies,
+    make_labels,
+    make_rows,
+    numbers_of,
+    z_scores,
+)
 
 import dostk
 from dostk import ExactDoS, JointWangLandauDoS, WangLandauDoS
@@ -295,3 +303,14 @@ def test_the_heavy_tail_of_a_deep_loss_is_kept():
 def test_a_run_that_met_one_level_says_so():
     with pytest.warns(UserWarning, match="same energy.*nearly parallel"):
         WangLandauDoS(weight_values="gaussian", random_state=0).fit([[1, 1e-7], [1, -1e-7]], [1, 0])
+
+
+def test_a_convolutions_weights_mix_at_the_lowest_level():
+    """Among the solutions, filters are far from uniform. Walkers that kept theirs would miss it."""
+    X, y = make_teacher(14, 9, network=CONV, random_state=0)
+    networks = every_network(X, 2, {"network": CONV})
+    solutions = networks[energies(X, y, networks, {"network": CONV}) == 0]
+    truth = np.bincount(numbers_of(solutions[:, :8]), minlength=256)
+    assert np.mean(truth == 0) > 0.5
+    drawn = WangLandauDoS(network=CONV, random_state=0).fit(X, y).sample_networks(0, 1000)
+    assert_frequencies(numbers_of([network[0].ravel() for network in drawn]), 1.0 * truth)

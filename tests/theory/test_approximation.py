@@ -75,12 +75,23 @@ def test_real_weights_on_rows_get_the_samplers_bins():
     X, y = make_teacher(30, 61, random_state=0)
     weights = np.random.default_rng(0).uniform(0.5, 2, 30)
     true = WangLandauDoS(tol=0.1, random_state=0).fit(X, y, weights).dos_
-    dos = ExpectationPropagationDoS().fit(X, y, weights).dos_
+    with pytest.warns(UserWarning, match="a few particular rows"):
+        dos = ExpectationPropagationDoS().fit(X, y, weights).dos_
     np.testing.assert_array_equal(dos.bin_edges, true.bin_edges)
     ours, theirs = (each.thermodynamics([-1, 1, 3, 9]).log_partition for each in (dos, true))
     np.testing.assert_allclose(ours, theirs, atol=0.5)
     np.testing.assert_allclose(
         dos.entropy[[0, *range(10, 90)]], true.entropy[[0, *range(10, 90)]], atol=0.5
+    )
+
+
+def test_real_weights_of_a_few_rows_fill_the_right_bins():
+    X, y = make_teacher(8, 24, random_state=0)
+    options = {"class_weight": {1: np.pi}}
+    with pytest.warns(UserWarning, match="a few particular rows"):
+        ours = ExpectationPropagationDoS(**options).fit(X, y).dos_
+    np.testing.assert_array_equal(
+        ours.entropy > -np.inf, ExactDoS(**options).fit(X, y).dos_.counts > 0
     )
 
 
@@ -91,6 +102,9 @@ def test_repeated_rows_are_weights_and_near_repeats_draw_a_warning():
     np.testing.assert_allclose(repeated.entropy[::3], once.entropy, atol=0.05)
     with pytest.warns(UserWarning, match="nearly repeat"):
         ExpectationPropagationDoS().fit(np.r_[X, X + 0.01], np.tile(y, 2))
+    clusters = np.tile(X, (5, 1)) + np.random.default_rng(0).normal(0, 0.22, (100, 61))
+    with pytest.warns(UserWarning, match="nearly repeat"):
+        ExpectationPropagationDoS().fit(clusters, np.tile(y, 5))
 
 
 def test_it_is_exact_for_orthogonal_rows_of_gaussian_weights():
@@ -114,7 +128,7 @@ def test_the_bayes_point_is_the_mean_solution(tmp_path):
 
 
 def test_the_published_fashion_curves():
-    """Levels 0 to 3 for 196 T-shirts and 196 trousers, and the valley for 341 and 51 (Mele et al.)."""
+    """Levels 0 to 3 for 196 T-shirts and 196 trousers, and a valley for 341 and 51 (Mele)."""
     try:
         X, y = fetch_fashion_mnist(download_if_missing=False, return_X_y=True)
     except FileNotFoundError:
@@ -156,6 +170,10 @@ def test_large_perceptrons_follow_replica_theory(labels):
             "dominant",
         ),
         ((make_teacher(9, 80, random_state=0)[0] + 5, np.arange(9) % 2), "nearly parallel"),
+        (
+            (np.r_[make_teacher(30, 80, random_state=0)[0], np.eye(80)[:20]], np.arange(50) % 2),
+            "few",
+        ),
         (make_random_labels(240, 201, random_state=0), "turns negative"),
         (make_teacher(320, 201, random_state=0), "turns negative"),
     ],
@@ -206,8 +224,12 @@ def test_replica_theory():
         # With few rows, each errs by itself.
         slope = (replica_entropy(1e-3, labels, [0.1, 0.9]) - np.log(2)) / 1e-3
         assert slope == pytest.approx(-0.1 * np.log(0.2) - 0.9 * np.log(1.8), rel=1e-2)
-        with pytest.warns(UserWarning, match="does not hold at alpha = 1.3"):
+        with pytest.warns(UserWarning, match="does not hold.* at alpha = 1.3"):
             assert not replica_entropy([0.5, 1.3], labels)[1] >= 0
+    # With many rows, the rate of errors fixes the angle to the teacher.
+    agreeing = (1 + np.cos(np.pi * np.array([0.1, 0.3, 0.4]))) / 2
+    shell = -agreeing * np.log(agreeing) - (1 - agreeing) * np.log(1 - agreeing)
+    np.testing.assert_allclose(replica_entropy(200, "teacher", [0.1, 0.3, 0.4]), shell, atol=0.01)
     with pytest.raises(ValueError, match="error_rate"):
         replica_entropy(0.5, error_rate=2)
 
