@@ -1,5 +1,6 @@
 """The density of states of networks and of spin systems."""
 
+from dostk.dos import _released
 from dostk.dos._analysis import generalization_curve, overlaps
 from dostk.dos._exact import ExactDoS
 from dostk.dos._joint import JointWangLandauDoS
@@ -9,6 +10,8 @@ from dostk.dos._system import SystemDoS
 from dostk.dos._wang_landau import WangLandauDoS
 from dostk.networks._sign.classic import ClassicSchedule
 from dostk.sampling._result import DensityOfStates, JointDensityOfStates
+
+_released.register()
 
 __all__ = [
     "ClassicSchedule",

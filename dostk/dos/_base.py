@@ -35,6 +35,11 @@ class BaseDoS(ClassifierMixin, BaseEstimator, ABC):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "dos_")
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle from an earlier release lacks what was added since."""
+        added = {"_levels": None, "min_log_probability_": -np.inf} if "dos_" in state else {}
+        super().__setstate__(vars(type(self)()) | added | state)
+
     @abstractmethod
     def _ensemble(self) -> Ensemble: ...
 

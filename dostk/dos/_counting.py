@@ -166,7 +166,8 @@ def _count_losses(
     rng = make_generator(settings.random_state, "typical losses")
     batch = int(np.clip(PROBING_WORK // (model.n_sites * (model.data.n_train + 10)), 16, 10_000))
     typical = np.concatenate([model.energy(model.draw(rng, batch)) for _ in range(8)])
-    mean, spread = float(typical.mean()), float(typical.std()) + 1e-3 * float(typical.mean())
+    mean = max(float(typical.mean()), 1e-3)
+    spread = float(typical.std()) + 1e-3 * mean
     asked = max(
         ends[1] if ends[1] < math.inf else 0, bins[-1] if isinstance(bins, np.ndarray) else 0
     )

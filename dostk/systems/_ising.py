@@ -17,7 +17,7 @@ from dostk.systems import _graphs
 @stored("Ising", "couplings fields offset values labels")
 @dataclass(frozen=True, eq=False, repr=False)
 class Ising:
-    """Spins s = ±1 with the energy ``offset - sum_{i<j} J_ij s_i s_j - h . s``.
+    """Spins s = ±1 with the energy ``offset - sum_{i<j} J_ij s_i s_j - h @ s``.
 
     Parameters
     ----------

@@ -1,5 +1,6 @@
 import io
 import json
+import pickle
 import re
 import shutil
 import zipfile
@@ -34,6 +35,16 @@ def test_released_models_open_and_work(name, tmp_path):
     else:
         np.testing.assert_allclose(model.score_samples(ANSWERS["bits"]), ANSWERS[name])
         assert model.sample(3).shape == (3, 6)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_released_pickles_open_and_work():
+    """The file is ``pickle.dumps`` of these models, as the first release had loaded them."""
+    models = pickle.loads((RELEASED.with_name("v1-runs") / "models.pickle").read_bytes())
+    for name, model in zip(["wang-landau", "classic", "joint"], models, strict=True):
+        np.testing.assert_array_equal(model.predict_proba(ANSWERS["X"]), ANSWERS[name])
+        assert model.energy_of(model.sample_networks(2)[0]) == 2
+        assert clone(model).activation == "sign"
 
 
 def test_released_results_open():
