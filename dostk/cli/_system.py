@@ -18,7 +18,7 @@ from dostk.systems import Ising
 
 OWN_FLAGS = ("ising_format", "fields")
 RUN_FLAGS = "tol bins energy_range schedule n_walkers n_windows max_steps max_time checkpoint_dir"
-OTHER_FLAGS = "ising out n_jobs random_state header delimiter decimal run defaults"
+OTHER_FLAGS = "ising out n_jobs random_state ignore header delimiter decimal run defaults"
 STATE_FILE = "ground_state.csv"
 THERMAL_FILES = ["thermodynamics.csv", "thermodynamics.png"]
 

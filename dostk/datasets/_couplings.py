@@ -10,6 +10,7 @@ from scipy import sparse
 from dostk._simd.arrays import Array
 
 LAYOUTS = ("matrix", "edges")
+VALUE_NAMES = ("weight", "coupling", "value", "jij", "j_ij")
 
 logger = logging.getLogger("dostk")
 
@@ -48,6 +49,10 @@ def read_couplings(
 ) -> tuple[Any, Array, list[Any]]:
     """Return the couplings, the fields and the labels of the sites."""
     n_rows, n_columns = table.shape
+    named = [k for k, name in enumerate(names) if name.lower() in VALUE_NAMES]
+    named = named or [k for k, name in enumerate(names) if name == "J" and "j" in names]
+    if n_columns == 3 and len(named) == 1 and layout != "matrix":
+        return _from_edges(np.c_[np.delete(table, named, axis=1), table[:, named]])
     if layout is None:
         sites = table[:, :2]
         is_edges = n_columns in (2, 3) and bool(np.all((sites >= 0) & (sites % 1 == 0)))
@@ -77,6 +82,8 @@ def _from_edges(table: Array) -> tuple[Any, Array, list[int]]:
             f"an edge must start with two whole numbers, its sites, but edge {flawed[0] + 1} is "
             f"{table[flawed[0]].tolist()}."
         )
+    if table.shape[1] == 2:
+        logger.info("The edges have no values, so every coupling is 1.")
     values = table[:, 2] if table.shape[1] == 3 else np.ones(len(table))
     labels, sites = np.unique(ends.astype(np.int64), return_inverse=True)
     if unused := labels[-1] - min(labels[0], 1) + 1 - len(labels):

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from dostk._io.schema import stored
 from dostk._validation.checks import check_flag, check_int, check_option, check_sizes
+from dostk.networks._torch import describe
 
 ACTIVATIONS = ("sign", "relu")
 
@@ -169,9 +170,9 @@ class Network:
         Network
             Networks counted with it go back into the module by :func:`load_into_torch`.
         """
-        from dostk.networks._torch import describe
-
-        layers, options = describe(sequential)
+        described, options = describe(sequential)
+        kinds = {"Linear": Dense, "Conv2d": Conv2d, "MaxPool2d": MaxPool2d}
+        layers = [kinds[name](*arguments) for name, *arguments in described]
         return cls(
             layers, **options | ({} if input_shape is None else {"input_shape": input_shape})
         )

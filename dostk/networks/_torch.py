@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from dostk._simd.arrays import Array
-from dostk.networks._layers import Conv2d, Dense, MaxPool2d
 
 PASSED_OVER = ("Identity", "Dropout", "Dropout2d")
 FINAL = ("Softmax", "LogSoftmax", "Sigmoid")
@@ -43,7 +42,7 @@ def _modules(sequential: Any) -> Iterator[tuple[str, Any]]:
 
 
 def describe(sequential: Any) -> tuple[list[Any], dict[str, Any]]:
-    """Return the hidden layers, and the other arguments of a Network."""
+    """Return the hidden layers as (torch's name, *arguments), and the other arguments."""
     modules = list(_modules(sequential))
     if modules and modules[-1][0] in FINAL:
         modules.pop()
@@ -62,15 +61,15 @@ def describe(sequential: Any) -> tuple[list[Any], dict[str, Any]]:
             bare = name
         if name == "Linear":
             options.setdefault("n_flat", module.in_features)
-            layers.append(Dense(module.out_features))
+            layers.append((name, module.out_features))
         elif name == "Conv2d":
             options.setdefault("input_shape", (module.in_channels,))
-            layers.append(Conv2d(module.out_channels, module.kernel_size, _padding(module)))
+            layers.append((name, module.out_channels, module.kernel_size, _padding(module)))
         elif name == "MaxPool2d":
             if np.any(np.asarray(module.stride) != module.kernel_size):
                 raise ValueError(f"MaxPool2d with stride={module.stride} is not supported.")
-            layers.append(MaxPool2d(module.kernel_size))
-        elif name == "ReLU" and any(not isinstance(each, MaxPool2d) for each in layers):
+            layers.append((name, module.kernel_size))
+        elif name == "ReLU" and any(each[0] != "MaxPool2d" for each in layers):
             bare = None
         elif name == "Unflatten" and index == 0:
             options["input_shape"] = tuple(module.unflattened_size)

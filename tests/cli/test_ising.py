@@ -29,6 +29,7 @@ def run(tmp_path, monkeypatch):
         (MATRIX, 0),
         ("a;b;c;d\n" + MATRIX.replace(",", ";").replace(".", ","), 0),
         (EDGES, 0),
+        ("Weight,from,to\n1.5,0,1\n2,1,2\n0.25,2,3\n-1,3,0\n", 0),
         ("% ring\n" + EDGES, 0),
         ("4 4\n" + EDGES, 0),
         ("%%MatrixMarket matrix coordinate real symmetric\n4 4 4\n" + EDGES, 0),
