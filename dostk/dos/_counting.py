@@ -80,28 +80,29 @@ def count_networks(
 ) -> Count:
     """Run the sampler. ``values`` marks what is wanted of a second axis."""
     bins, floor = check_bins(estimator.bins), _floor(data, estimator.min_log_probability)
-    if data.quantity == "errors":
+    plain, ends = data.quantity == "errors", estimator.energy_range
+    if plain:
         check_no_bins(bins)
-        wanted = _cells(mark_range("energy_range", estimator.energy_range, data.n_train), values)
-        if isinstance(data, SignData):
-            sign = SignModel(data)
-            if classic is not None:
-                return Count(sign, wanted, run_classic(sign, wanted, settings, classic))
-            sign.floors = floor, floor
-            return _checked(Count(sign, wanted, run_adaptive(sign, wanted, settings)), data)
-    if classic is not None or isinstance(data, SignData):
+        wanted = _cells(mark_range("energy_range", ends, data.n_train), values)
+    if isinstance(data, SignData):
+        sign = SignModel(data)
+        if classic is not None:
+            return Count(sign, wanted, run_classic(sign, wanted, settings, classic))
+        sign.floors = floor, floor
+        return _checked(Count(sign, wanted, run_adaptive(sign, wanted, settings)), data)
+    if classic is not None:
         raise ValueError(
             "The classic schedule is for ±1 weights, sign units and plain errors, with no biases, "
             "convolutions or weights on rows. Use schedule='adaptive'."
         )
 
-    model = GeneralModel(data)
+    model, ends = GeneralModel(data), check_range(ends)
     model.floors = floor, floor
     if data.loss != "errors":
-        return _count_losses(model, bins, check_range(estimator.energy_range), settings, values)
-    binning = binning_of_errors(data.shares, bins, check_range(estimator.energy_range))
-    if data.quantity != "errors":
-        wanted = _cells(binning.wanted(check_range(estimator.energy_range)), values)
+        return _count_losses(model, bins, ends, settings, values)
+    binning = binning_of_errors(data.shares, bins, ends)
+    if not plain:
+        wanted = _cells(binning.wanted(ends), values)
     count = _run(model, binning, wanted, settings)
     lowest = np.flatnonzero(np.isfinite(count.outcome.log_share).any(axis=1))[0]
     cut = wanted[lowest].any() and not count.measured()[lowest]

@@ -112,10 +112,12 @@ class AdaptiveWalk:
 
     def _largest_error(self) -> float:
         state, n_levels = self.state, self.state.variables.n_levels
-        trips, rough = count_trips(state.blocks, state.variables), state.histogram.log_density
-        rough = rough[:n_levels]
+        trips = count_trips(state.blocks, state.variables)
+        rough = state.histogram.log_density[:n_levels]
         if self.model.floors[1] > -math.inf:
-            rough = self._with_estimate(state.estimate().log_share)
+            # Whether a level lies beyond a floor is decided by its latest estimate.
+            latest = state.estimate().log_share
+            rough = np.where(latest > -np.inf, latest, rough)
         judged = self.judged(state.found | self.known | (trips > 0), rough)
         if trips[judged].min() < TRIPS_TO_CONVERGE * state.n_lanes:
             return math.inf
@@ -123,27 +125,18 @@ class AdaptiveWalk:
         found = state.found | (estimate.log_share > -np.inf)
         return float(estimate.se[self.judged(found, rough)].max())
 
-    def _with_estimate(self, log_share: Array) -> Array:
-        earlier = self.state.histogram.log_density[: len(log_share)]
-        return np.where(log_share > -np.inf, log_share, earlier)
-
     def _plan_round(self) -> None:
         state = self.state
         state.least_earlier_error = min(state.least_earlier_error, state.error)
-        state.error = math.inf
+        state.error, now = math.inf, state.n_partial_sweeps
         if state.phase == "settling":
             self._clear_tallies()
             state.phase = "measuring"
-        elif (
-            state.phase == "learning"
-            or state.n_partial_sweeps - state.frozen_at >= state.next_review
-        ):
+        elif state.phase == "learning" or now - state.frozen_at >= state.next_review:
             self._review()
-        length = state.n_partial_sweeps - state.frozen_at
+        length = now - state.frozen_at
         # A check after every further tenth overshoots by a twentieth, on average.
-        state.round_end = state.n_partial_sweeps + (
-            max(length // 10, 16) if length else state.round_length
-        )
+        state.round_end = now + (max(length // 10, 16) if length else state.round_length)
 
     def _review(self) -> None:
         """Compare the bias with the one that the tallies suggest, and keep or replace it."""
@@ -157,9 +150,8 @@ class AdaptiveWalk:
         rough = histogram.log_density[: variables.n_levels]
         found = rough > -np.inf
         judged = self.judged(found, rough)
-        fewest_trips = count_trips(state.blocks, variables)[
-            self.judged(found | self.known, rough)
-        ].min()
+        trips = count_trips(state.blocks, variables)
+        fewest_trips = trips[self.judged(found | self.known, rough)].min()
 
         if state.phase == "measuring":
             state.next_review = 2 * length

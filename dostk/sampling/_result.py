@@ -289,7 +289,7 @@ class JointDensityOfStates(_Entropies):
     entropy_se : ndarray of shape (n_train + 1, n_values)
         Its standard error.
     n_weights : int
-        The number of ±1 weights.
+        The number of weights.
     observable : {"test_errors", "distance"}
         What the second axis counts.
     marginal : DensityOfStates
