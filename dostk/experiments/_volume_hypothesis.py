@@ -41,8 +41,8 @@ def run(study: Study) -> Findings:
         raise ValueError(missing) from missing
     name, (X, y) = study.images(["fashion-mnist"]).popitem()
     X = GlobalScaler().fit_transform(ImageResizer(8).fit_transform(X) if study.quick else X)
-    counts, seeds = study.choose((5, 10, 20, 30), (3, 5, 7, 9)), study.seeds(study.choose(4, 3))
-    sizes, n_test = study.choose((6, 64), (3, 16)), study.choose(2000, 500)
+    counts, seeds = study.choose((5, 10, 20, 30), (3, 5, 7, 9)), study.seeds(3)
+    sizes, n_test = study.choose((6, 64), (3, 16)), study.choose(1000, 500)
     cases = []
     for count in counts:
         for seed in seeds:

@@ -102,7 +102,7 @@ def test_a_gaussian_loss_down_to_its_floor(bins):
     """With one row, the log loss is a falling function of a normal number."""
     levels, thermal = [], []
     z = np.linspace(-12, 12, 4801)
-    for seed in range(12):
+    for seed in range(48):  # the averages of one run err together
         options = {"weight_values": "gaussian", "loss": "log_loss", "classes": [0, 1], "bins": bins}
         model = WangLandauDoS(min_log_probability=-20, tol=0.1, random_state=seed, **options)
         dos = model.fit([[0.2] * 4], [1]).dos_
