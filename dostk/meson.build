@@ -44,7 +44,7 @@ foreach source : vector_sources
       ],
       # A vector passed to a function that is not inlined takes a detour through memory.
       c_args: flags + ['-DCYTHON_INLINE=inline __attribute__((always_inline))'],
-      include_directories: include_directories('_simd'),
+      include_directories: include_directories('_simd', fs.parent(source)),
       install: true,
       subdir: 'dostk' / '_simd',
     )

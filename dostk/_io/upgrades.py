@@ -52,8 +52,10 @@ _V2_ADDED: dict[str, Node] = {
         "log_volume": None,
         "quantity": "errors",
         "approximate": False,
+        "entropy_lower_bound": None,
         "_spectrum": None,
     },
+    "AdaptiveState": {"known": None, "searched_at": 0, "n_searched_cells": 0, "pool": None},
 }
 
 
@@ -64,7 +66,7 @@ def _to_version_2(node: Node) -> Node:
         state = {key: value for key, value in node["state"].items() if key in own}
         extra = {key: value for key, value in node["state"].items() if key not in own}
         if "dos_" in state:
-            state |= {"_levels": None, "min_log_probability_": {"float": "-inf"}}
+            state |= {"_levels": None, "_learned": None, "min_log_probability_": {"float": "-inf"}}
         return node | {"state": state, "extra": extra}
     renamed = _V2_RENAMED.get(name, {})
     fields = {renamed.get(key, key): value for key, value in node["fields"].items()}

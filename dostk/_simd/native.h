@@ -78,6 +78,7 @@ INLINE ni n_add_signed(ni a, ni x, nsign s) {
     RAW sum = _mm512_mask_add_epi32((RAW)a, s.plus, (RAW)a, (RAW)x);
     return (ni)_mm512_mask_sub_epi32(sum, s.minus, sum, (RAW)x);
 }
+INLINE ni n_add_signed16(ni a, ni x, ni s) { return (ni)((nus)a + (nus)x * (nus)s); }
 
 #else
 
@@ -104,6 +105,9 @@ INLINE void n_store8(int8_t *p, ni a) {
     _mm_storel_epi64((__m128i *)p, _mm_packs_epi16(half, half));
 }
 INLINE ni n_add_signed(ni a, ni x, nsign s) { return a + (ni)_mm256_sign_epi32((RAW)x, (RAW)s); }
+INLINE ni n_add_signed16(ni a, ni x, ni s) {
+    return (ni)((nus)a + (nus)_mm256_sign_epi16((RAW)x, (RAW)s));
+}
 #else
 INLINE ni n_min(ni a, ni b) { EACH(ni, WIDTH, a[k] < b[k] ? a[k] : b[k]) out; }
 INLINE ni n_max(ni a, ni b) { EACH(ni, WIDTH, a[k] > b[k] ? a[k] : b[k]) out; }
@@ -123,6 +127,7 @@ INLINE nf n_gather(const float *table, ni at) { EACH(nf, WIDTH, table[at[k]]) ou
 INLINE ni n_load8(const int8_t *p) { EACH(ni, WIDTH, p[k]) out; }
 INLINE void n_store8(int8_t *p, ni a) { for (int k = 0; k < WIDTH; k++) p[k] = (int8_t)a[k]; }
 INLINE ni n_add_signed(ni a, ni x, nsign s) { return a + (x & (s > 0)) - (x & (s < 0)); }
+INLINE ni n_add_signed16(ni a, ni x, ni s) { return (ni)((nus)a + (nus)x * (nus)s); }
 #endif
 
 #endif

@@ -172,7 +172,7 @@ def _write_curve(model: Any, test: Rows, folder: Path) -> None:
     rows = zip(*(column.tolist() for column in curve.values()), strict=True)
     write_csv(table, [dict(zip(["energy", *list(curve)[1:]], row, strict=True)) for row in rows])
     save_png(GeneralizationCurveDisplay(curve).plot(panels()).ax_, plot)
-    level = np.searchsorted(curve.energies, model.dos_.min_energy)
+    level = np.flatnonzero(curve.n_networks)[0]
     print(
         f"test error at E = {curve.energies[level]:g}: {curve.mean[level]:.3f} +- "
         f"{curve.se[level]:.3f}, spread {curve.std[level]:.3f}, vote "

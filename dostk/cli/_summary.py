@@ -38,7 +38,7 @@ def describe_dos(dos: DensityOfStates | JointDensityOfStates) -> list[str]:
         size = f"{len(dos.entropy)} {'levels' if curve.bin_edges is None else 'bins'}"
         what = f"weights, {size} of {curve.quantity.replace('_', ' ')}"
         lines = [f"{dos.n_weights} {f'sites, {size}' if of_system else what}"]
-    if not np.isfinite(dos.entropy).any():
+    if not np.isfinite(curve.entropy).any():
         return [*lines, f"no {noun} were found in the range of energies"]
     lowest = np.flatnonzero(np.isfinite(curve.entropy))[0]
     entropy, se = curve.entropy[lowest], curve.entropy_se[lowest]
@@ -54,6 +54,8 @@ def describe_dos(dos: DensityOfStates | JointDensityOfStates) -> list[str]:
                 f"probability {math.exp(entropy):.2g}" if entropy > -700 else "too rare to write"
             )
         size = f"{amount}, entropy {entropy:.2f}{error}"
+        if curve.entropy_lower_bound is not None:
+            size += f"; {math.exp(curve.entropy_lower_bound[lowest]):,.0f} seen"
     place = f"{curve.min_energy:g}"
     if curve.bin_edges is not None:
         place = "{:.4g} to {:.4g}".format(*curve.bin_edges[lowest : lowest + 2])
@@ -65,7 +67,7 @@ def describe_dos(dos: DensityOfStates | JointDensityOfStates) -> list[str]:
         lines.append(
             f"all {noun}: mean E {curve.mean:.2f}, spread {curve.std:.2f}, peak at {peaks}"
         )
-    worst = dos.entropy_se[np.isfinite(dos.entropy)].max()
+    worst = dos.entropy_se[np.isfinite(dos.entropy)].max(initial=0)
     if worst > 0:
         lines.append(f"largest standard error: {f'{worst:.3f}' if worst < math.inf else 'unknown'}")
     return lines

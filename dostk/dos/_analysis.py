@@ -14,6 +14,7 @@ from dostk._validation.pipelines import final_input
 from dostk.dos._base import open_ensemble
 from dostk.dos._input import read_rows
 from dostk.networks._general.architecture import Architecture
+from dostk.sampling._draws import Budget
 
 # With fewer independent walkers behind a level, its scatter gives no standard error.
 LEAST_GROUPS = 4
@@ -25,7 +26,11 @@ def generalization_curve(
     y_test: ArrayLike,
     *,
     n_networks: int = 200,
+    energies: ArrayLike | None = None,
     random_state: RandomState = None,
+    max_steps: int | str = "auto",
+    max_time: float | None = None,
+    verbose: int | None = None,
 ) -> Bunch:
     """Measure the test error of networks drawn uniformly from each level of training error.
 
@@ -38,14 +43,19 @@ def generalization_curve(
     y_test : array-like of shape (n_test,)
         Their labels.
     n_networks : int, default=200
-        About this many networks are drawn per level.
+        About this many networks are drawn per level, or fewer, with a warning, if the budget ends.
+    energies : array-like or None, default=None
+        The levels to draw from. None is all that the fit found; but if those that it did not
+        measure are out of reach, they are left out with a warning.
     random_state : int, RandomState, Generator or None, default=None
         None falls back on the estimator's.
+    max_steps, max_time, verbose
+        As in :meth:`dostk.WangLandauDoS.sample_networks`.
 
     Returns
     -------
     Bunch
-        Arrays that line up with ``dos_.energies``, NaN at levels that the fit did not find.
+        Arrays that line up with ``dos_.energies``, NaN at levels that were not drawn from.
         Test errors are shares of the test rows, from 0 to 1.
 
         energies
@@ -79,14 +89,15 @@ def generalization_curve(
 
     data, dos = ensemble.data, ensemble.curve
     rows = data.to_rows(rows)
-    energies, packed, groups = ensemble.draw_from_each(n_networks, random_state)
+    budget = Budget.starting_now(max_steps, max_time, verbose)
+    levels, packed, groups = ensemble.draw_from_each(n_networks, energies, random_state, budget)
 
     curve = Bunch(energies=dos.energies)
     for name in ("mean", "std", "se", "vote_error"):
         curve[name] = np.full(len(dos.energies), np.nan)
-    curve.n_networks = np.bincount(energies, minlength=len(dos.energies))
+    curve.n_networks = np.bincount(levels, minlength=len(dos.energies))
     for energy in np.flatnonzero(curve.n_networks):
-        here = energies == energy
+        here = levels == energy
         errors, votes = data.evaluate(rows, ensemble.architecture.unpack(packed[here]), labels)
         errors = errors / len(rows)
         curve.mean[energy], curve.std[energy] = errors.mean(), errors.std(ddof=len(errors) > 1)
@@ -111,6 +122,9 @@ def overlaps(
     *,
     align: bool = True,
     random_state: RandomState = None,
+    max_steps: int | str = "auto",
+    max_time: float | None = None,
+    verbose: int | None = None,
 ) -> Array:
     """Draw pairs of networks from one level and return their overlaps.
 
@@ -136,6 +150,8 @@ def overlaps(
         Whether to match hidden units first.
     random_state : int, RandomState, Generator or None, default=None
         None falls back on the estimator's.
+    max_steps, max_time, verbose
+        As in :meth:`dostk.WangLandauDoS.sample_networks`.
 
     Returns
     -------
@@ -143,7 +159,8 @@ def overlaps(
         The overlaps, from -1 to 1.
     """
     ensemble, align = open_ensemble(model)[1], check_flag("align", align)
-    networks = ensemble.draw(energy, 2 * check_int("n_pairs", n_pairs), random_state)
+    budget = Budget.starting_now(max_steps, max_time, verbose)
+    networks = ensemble.draw(energy, 2 * check_int("n_pairs", n_pairs), random_state, budget)
     first, second = networks[::2], networks[1::2]
     if align:
         for pair in zip(first, second, strict=True):

@@ -14,10 +14,12 @@ from dostk._validation.pipelines import final_step
 from dostk.dos._counting import CountedLevels
 from dostk.dos._ensemble import Ensemble
 from dostk.dos._input import Data, read_rows
+from dostk.sampling._draws import Budget
+from dostk.sampling._learned import Learned
 
 FITTED = (
     "dos_ coefs_ classes_ converged_ n_steps_ n_round_trips_ resumed_from_step_ "
-    "min_log_probability_ _data _voters _levels"
+    "min_log_probability_ _data _voters _levels _learned"
 )
 
 
@@ -26,6 +28,7 @@ class BaseDoS(ClassifierMixin, BaseEstimator, ABC):
     _data: Data
     _voters: Array
     _levels: CountedLevels | None
+    _learned: Learned | None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -37,7 +40,8 @@ class BaseDoS(ClassifierMixin, BaseEstimator, ABC):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A pickle from an earlier release lacks what was added since."""
-        added = {"_levels": None, "min_log_probability_": -np.inf} if "dos_" in state else {}
+        added = {"_levels": None, "_learned": None, "min_log_probability_": -np.inf}
+        added = added if "dos_" in state else {}
         super().__setstate__(vars(type(self)()) | added | state)
 
     @abstractmethod
@@ -100,7 +104,14 @@ class BaseDoS(ClassifierMixin, BaseEstimator, ABC):
         return np.asarray(self.classes_[winners])
 
     def sample_networks(
-        self, energy: float, n: int = 1, *, random_state: RandomState = None
+        self,
+        energy: float,
+        n: int = 1,
+        *,
+        random_state: RandomState = None,
+        max_steps: int | str = "auto",
+        max_time: float | None = None,
+        verbose: int | None = None,
     ) -> list[list[Array]]:
         """Draw networks uniformly, with replacement, from one level or bin.
 
@@ -114,14 +125,27 @@ class BaseDoS(ClassifierMixin, BaseEstimator, ABC):
             How many to draw.
         random_state : int, RandomState, Generator or None, default=None
             None falls back on the estimator's.
+        max_steps : int or "auto", default="auto"
+            The most proposals. "auto" limits only the walkers' way to equilibrium, to 20 times the
+            fit's steps, or twice if that did not converge. ``ExactDoS`` needs no budget.
+        max_time : float or None, default=None
+            The most seconds to walk for.
+        verbose : int or None, default=None
+            1 shows a progress bar. None falls back on the estimator's.
 
         Returns
         -------
         list of lists of ndarray
             The networks, each like ``coefs_`` or, with biases, like ``coefs_ + intercepts_``.
+
+        Raises
+        ------
+        ValueError
+            If the fit did not find the level, or the budget ends first.
         """
         check_is_fitted(self)
-        networks = self._ensemble().draw(energy, n, random_state)
+        budget = Budget.starting_now(max_steps, max_time, verbose)
+        networks = self._ensemble().draw(energy, n, random_state, budget)
         return [self._data.architecture.to_coefs(weights) for weights in networks]
 
 

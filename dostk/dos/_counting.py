@@ -11,7 +11,8 @@ from dostk._io.schema import stored
 from dostk._simd.arrays import Array
 from dostk._simd.streams import make_generator
 from dostk._validation.checks import check_limit, check_real, is_auto
-from dostk.dos._input import Data, mark_range
+from dostk.dos._input import Data, mark_range, read_init
+from dostk.dos._witnesses import witnesses
 from dostk.networks._general.data import GeneralData
 from dostk.networks._general.model import GeneralModel
 from dostk.networks._sign.classic import ClassicSchedule, run_classic
@@ -53,7 +54,7 @@ class Count(NamedTuple):
     binning: Binning | None = None  # None for sign networks
 
     def curve(self, quantity: str) -> DensityOfStates:
-        levels, rounding = self.wanted.reshape(len(self.wanted), -1).max(axis=1), 0.0
+        levels, rounding = self.wanted_levels(), 0.0
         if isinstance(self.model, GeneralModel) and not self.model.levels.on_grid:
             rounding = self.model.rounding
         return make_curve(self.outcome, self.model, levels, self.binning, quantity, None, rounding)
@@ -66,9 +67,11 @@ class Count(NamedTuple):
             self.binning, np.where(self.measured(), log_share, -np.inf), self.model.rarest
         )
 
+    def wanted_levels(self) -> Array:
+        return self.wanted.reshape(len(self.wanted), -1).max(axis=1)
+
     def measured(self) -> Array:
-        wanted = self.wanted.reshape(len(self.wanted), -1).max(axis=1)
-        return wanted & self.outcome.measured_levels()
+        return self.wanted_levels() & self.outcome.measured_levels()
 
 
 def count_networks(
@@ -80,6 +83,9 @@ def count_networks(
 ) -> Count:
     """Run the sampler. ``values`` marks what is wanted of a second axis."""
     bins, floor = check_bins(estimator.bins), _floor(data, estimator.min_log_probability)
+    init = read_init(estimator.init, data)
+    if init is not None and classic is not None:
+        raise ValueError("init needs schedule='adaptive'.")
     plain, ends = data.quantity == "errors", estimator.energy_range
     if plain:
         check_no_bins(bins)
@@ -89,7 +95,7 @@ def count_networks(
         if classic is not None:
             return Count(sign, wanted, run_classic(sign, wanted, settings, classic))
         sign.floors = floor, floor
-        return _checked(Count(sign, wanted, run_adaptive(sign, wanted, settings)), data)
+        return _run(sign, None, wanted, settings, init)
     if classic is not None:
         raise ValueError(
             "The classic schedule is for ±1 weights, sign units and plain errors, with no biases, "
@@ -99,11 +105,11 @@ def count_networks(
     model, ends = GeneralModel(data), check_range(ends)
     model.floors = floor, floor
     if data.loss != "errors":
-        return _count_losses(model, bins, ends, settings, values)
+        return _count_losses(model, bins, ends, settings, values, init)
     binning = binning_of_errors(data.shares, bins, ends)
     if not plain:
         wanted = _cells(binning.wanted(ends), values)
-    count = _run(model, binning, wanted, settings)
+    count = _run(model, binning, wanted, settings, init)
     lowest = np.flatnonzero(np.isfinite(count.outcome.log_share).any(axis=1))[0]
     cut = wanted[lowest].any() and not count.measured()[lowest]
     if cut and is_auto(estimator.min_log_probability):
@@ -112,19 +118,6 @@ def count_networks(
             "Lower min_log_probability to measure them.",
             UserWarning,
             stacklevel=4,
-        )
-    return _checked(count, data)
-
-
-def _checked(count: Count, data: Data) -> Count:
-    """With a single level, every walker is at once back where it began, which proves nothing."""
-    if np.count_nonzero(np.isfinite(count.outcome.log_share).any(axis=1)) == 1 and data.rows.any():
-        warnings.warn(
-            "Every network that the walk met has the same energy, and rare ones with another may "
-            "have been missed. That happens when rows are nearly parallel: centre the features, "
-            "and scale them to the biases' input.",
-            UserWarning,
-            stacklevel=5,
         )
     return count
 
@@ -155,12 +148,19 @@ def binning_of_errors(shares: Array, bins: Bins, ends: Range) -> Binning:
 
 
 def _count_losses(
-    model: GeneralModel, bins: Bins, ends: Range, settings: Settings, values: Array | None
+    model: GeneralModel,
+    bins: Bins,
+    ends: Range,
+    settings: Settings,
+    values: Array | None,
+    init: Array | None,
 ) -> Count:
     floor = model.floors[0]
     if 0 < model.log_volume <= -floor:
         # No network is rarer than the floor, so the whole spectrum is measured.
-        placed, binning, wanted, outcome, _ = run_binned(model, bins, ends, settings, values)
+        placed, binning, wanted, outcome, _ = run_binned(
+            model, bins, ends, settings, values, _known(model, None, init)
+        )
         found = outcome.measured_levels()
         return Count(placed, wanted, outcome, binning.around(found) if binning.trimmed else binning)
 
@@ -184,7 +184,7 @@ def _count_losses(
         edges = np.linspace(low, asked or max(mean, low) + 5 * spread, bins + 1)
     binning = plan_binning((0, top), (0, top), None, math.ceil(top / width), edges, ends)
     binning = replace(binning, levels=replace(binning.levels, open_top=True))
-    count = _run(model, binning, _cells(binning.wanted(ends), values), settings)
+    count = _run(model, binning, _cells(binning.wanted(ends), values), settings, init)
 
     # The outermost bins take in the tails beyond the floors.
     beyond = count.outcome.log_share[-1].max()
@@ -205,9 +205,29 @@ def _count_losses(
     return count._replace(binning=binning)
 
 
-def _run(model: GeneralModel, binning: Binning, wanted: Array, settings: Settings) -> Count:
-    placed = model.on(binning.levels, np.zeros(0))
-    return Count(placed, wanted, run_adaptive(placed, wanted, settings), binning)
+def _run(
+    model: SignModel | GeneralModel,
+    binning: Binning | None,
+    wanted: Array,
+    settings: Settings,
+    init: Array | None,
+) -> Count:
+    if isinstance(model, GeneralModel) and binning is not None:
+        model = model.on(binning.levels, np.zeros(0))
+    outcome = run_adaptive(model, wanted, settings, _known(model, binning, init), init)
+    return Count(model, wanted, outcome, binning)
+
+
+def _known(
+    model: SignModel | GeneralModel, binning: Binning | None, init: Array | None
+) -> Array | None:
+    given = model.data.reference, init, witnesses(model.data, binning)
+    known = [states for states in given if states is not None]
+    return (
+        np.vstack(known).astype(np.int8 if isinstance(model, SignModel) else np.int32)
+        if known
+        else None
+    )
 
 
 def _floor(data: Data, given: Any) -> float:

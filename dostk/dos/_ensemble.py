@@ -1,8 +1,12 @@
 """The networks that a fit has counted, as something to draw from."""
 
+import warnings
 from abc import ABC, abstractmethod
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 from dostk._runtime.parallel import Threads
 from dostk._simd.arrays import Array
@@ -10,20 +14,20 @@ from dostk._simd.streams import RandomState, drawing_generator
 from dostk._validation.checks import check_int, check_limit, check_real, name_runs
 from dostk.dos._counting import CountedLevels
 from dostk.dos._input import Data
-from dostk.networks._enumeration import MAX_PARTS, Enumeration
-from dostk.networks._general.enumeration import GeneralEnumeration
+from dostk.dos._witnesses import enumeration_of
+from dostk.networks._enumeration import MAX_PARTS
 from dostk.networks._general.model import GeneralModel
 from dostk.networks._sign.data import SignData
-from dostk.networks._sign.enumeration import SignEnumeration
 from dostk.networks._sign.model import SignModel
 from dostk.sampling._binning import Binning
-from dostk.sampling._draws import equilibrium
+from dostk.sampling._draws import Budget, Fit, OutOfBudgetError, equilibrium
 from dostk.sampling._levels import Levels
 from dostk.sampling._model import Model
 from dostk.sampling._result import DensityOfStates
-from dostk.sampling._run import Settings
 
 MAX_DRAWN_WEIGHTS = 10**9
+# A level with a larger error had few round trips in the fit, and may get none in a draw.
+LARGEST_ERROR = 0.2
 
 # Indices into the curve, packed weights, and groups. Networks of different groups are independent.
 Draws = tuple[Array, Array, Array]
@@ -41,38 +45,66 @@ class Ensemble(ABC):
         self.found, self.random_state = np.isfinite(curve.entropy), random_state
         self.binning = levels.binning if levels else Binning(Levels.integers(data.n_train))
 
-    def draw(self, energy: float, n: int, random_state: RandomState) -> Array:
+    def draw(self, energy: float, n: int, random_state: RandomState, budget: Budget) -> Array:
         """Return ``n`` independent networks of one level or bin, of shape (n, n_weights)."""
-        if self.curve.quantity == "errors":
-            index = check_int("energy", energy, 0, len(self.found) - 1)
-            what, names = f"{energy} errors", None
-        else:
-            (index,) = self.binning.bin_of(np.array([check_real("energy", energy)]))
-            what, names = f"the energy {energy:g}", self.curve.energies
         n_drawn = check_int("n", n) * self.architecture.n_weights
         check_limit("weights to draw", n_drawn, MAX_DRAWN_WEIGHTS)
+        rng = drawing_generator(random_state, self.random_state, "networks")
+        return self._from_one(self._index(energy), int(n), rng, budget)
+
+    def draw_from_each(
+        self, n: int, energies: Any, random_state: RandomState, budget: Budget
+    ) -> Draws:
+        """Return about ``n`` networks of each of these levels or bins, or of all found."""
+        if not self.found.any():
+            raise ValueError("The fit found no network in its energy_range.")
+        chosen = self.found
+        if energies is not None:
+            indices = [self._index(energy) for energy in np.ravel(energies).tolist()]
+            chosen = np.isin(np.arange(len(chosen)), indices)
+            if not indices:
+                raise ValueError("energies must be None or hold at least one level.")
+        packed = self.architecture.pack(np.zeros((1, self.architecture.n_weights), np.int32))
+        n_bytes = n * int(chosen.sum()) * packed.nbytes
+        check_limit("bytes of weights to draw", n_bytes, MAX_DRAWN_WEIGHTS, "Lower n_networks.")
+        rng = drawing_generator(random_state, self.random_state, "networks")
+        measured = chosen & ~(self.curve.entropy_se > LARGEST_ERROR)
+        if energies is not None or not measured.any() or np.array_equal(measured, chosen):
+            return self._from_each(n, chosen, rng, budget)
+        with suppress(OutOfBudgetError):
+            return self._from_each(n, chosen, rng, budget.first_try())
+        warnings.warn(
+            f"The fit measured the levels {self._name(chosen & ~measured)} poorly, so they are "
+            "left as NaN. To try them, name them in energies and raise max_steps.",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
+        return self._from_each(n, measured, rng, budget)
+
+    def _index(self, energy: Any) -> int:
+        if self.curve.quantity == "errors":
+            index, what = check_int("energy", energy, 0, len(self.found) - 1), f"{energy} errors"
+        else:
+            (index,) = self.binning.bin_of(np.array([check_real("energy", energy)]))
+            what = f"the energy {energy:g}"
         if index < 0 or not self.found[index]:
             raise ValueError(
                 f"The fit found no network with {what}. Its levels are: "
-                f"{name_runs(np.flatnonzero(self.found), names=names) or 'none'}."
+                f"{self._name(self.found) or 'none'}."
             )
-        rng = drawing_generator(random_state, self.random_state, "networks")
-        return self._from_one(index, int(n), rng)
+        return index
 
-    def draw_from_each(self, n: int, random_state: RandomState) -> Draws:
-        """Return about ``n`` networks of every level or bin found."""
-        if not self.found.any():
-            raise ValueError("The fit found no network in its energy_range.")
-        packed = self.architecture.pack(np.zeros((1, self.architecture.n_weights), np.int32))
-        n_bytes = n * int(self.found.sum()) * packed.nbytes
-        check_limit("bytes of weights to draw", n_bytes, MAX_DRAWN_WEIGHTS, "Lower n_networks.")
-        return self._from_each(n, drawing_generator(random_state, self.random_state, "networks"))
+    def _name(self, marked: Array) -> str:
+        names = None if self.curve.quantity == "errors" else self.curve.energies
+        return name_runs(np.flatnonzero(marked), names=names)
 
     @abstractmethod
-    def _from_one(self, index: int, n: int, rng: np.random.Generator) -> Array: ...
+    def _from_one(self, index: int, n: int, rng: np.random.Generator, budget: Budget) -> Array: ...
 
     @abstractmethod
-    def _from_each(self, n: int, rng: np.random.Generator) -> Draws: ...
+    def _from_each(
+        self, n: int, chosen: Array, rng: np.random.Generator, budget: Budget
+    ) -> Draws: ...
 
 
 class SampledEnsemble(Ensemble):
@@ -81,11 +113,10 @@ class SampledEnsemble(Ensemble):
         data: Data,
         curve: DensityOfStates,
         levels: CountedLevels | None,
-        settings: Settings,
-        n_steps: int,
+        fit: Fit,
     ) -> None:
-        super().__init__(data, curve, levels, settings.random_state)
-        self.settings, self.n_steps, self.levels = settings, n_steps, levels
+        super().__init__(data, curve, levels, fit.settings.random_state)
+        self.fit, self.levels = fit, levels
         self.bins = self.binning.bin_of(self.binning.levels.middles)
         log_share = curve.entropy if levels is None else np.asarray(levels.log_share)
         self.wanted = np.isfinite(log_share) & (self.bins >= 0) & self.found[self.bins]
@@ -103,14 +134,24 @@ class SampledEnsemble(Ensemble):
         model.deepest = self.levels.rarest if self.levels else None
         return model
 
-    def _from_one(self, index: int, n: int, rng: np.random.Generator) -> Array:
+    def _from_one(self, index: int, n: int, rng: np.random.Generator, budget: Budget) -> Array:
         wanted = self.wanted & (self.bins == index)
-        with equilibrium(self._model(), wanted, self.settings, self.n_steps, rng) as walkers:
+        with equilibrium(self._model(), wanted, self.fit, budget, rng, exact=True) as walkers:
             return walkers.from_wanted(n)
 
-    def _from_each(self, n: int, rng: np.random.Generator) -> Draws:
-        with equilibrium(self._model(), self.wanted, self.settings, self.n_steps, rng) as walkers:
-            levels, packed, groups = walkers.from_each(n, self.quotas, self.architecture.pack)
+    def _from_each(self, n: int, chosen: Array, rng: np.random.Generator, budget: Budget) -> Draws:
+        wanted = self.wanted & chosen[self.bins]
+        with equilibrium(self._model(), wanted, self.fit, budget, rng, exact=False) as walkers:
+            levels, packed, groups, whole = walkers.from_each(
+                n, self.quotas, self.architecture.pack
+            )
+        if not whole:
+            warnings.warn(
+                f"The budget ended after about {len(levels) / chosen.sum():.0f} of {n} networks "
+                "per level. Raise max_steps or max_time.",
+                ConvergenceWarning,
+                stacklevel=4,
+            )
         return self.bins[levels], packed, groups
 
 
@@ -132,16 +173,10 @@ class EnumeratedEnsemble(Ensemble):
             enumeration = enumeration_of(self.data, self.binning)
             return enumeration.draw(self.counts_by_part, levels, rng, threads)
 
-    def _from_one(self, index: int, n: int, rng: np.random.Generator) -> Array:
+    def _from_one(self, index: int, n: int, rng: np.random.Generator, budget: Budget) -> Array:
         return self._from_levels(np.full(n, index), rng)
 
-    def _from_each(self, n: int, rng: np.random.Generator) -> Draws:
-        levels = np.repeat(np.flatnonzero(self.found), n)
+    def _from_each(self, n: int, chosen: Array, rng: np.random.Generator, budget: Budget) -> Draws:
+        levels = np.repeat(np.flatnonzero(chosen), n)
         packed = self.architecture.pack(self._from_levels(levels, rng))
         return levels, packed, np.arange(len(levels)) % n
-
-
-def enumeration_of(data: Data, binning: Binning | None) -> Enumeration:
-    if isinstance(data, SignData):
-        return SignEnumeration(SignModel(data))
-    return GeneralEnumeration(data, binning)

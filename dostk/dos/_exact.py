@@ -1,7 +1,7 @@
 """ExactDoS: the density of states by enumeration."""
 
 import math
-from typing import Any, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,9 +15,12 @@ from dostk._validation.checks import check_limit, check_verbose
 from dostk._validation.fitting import all_or_nothing
 from dostk.dos._base import FITTED, BaseDoS
 from dostk.dos._counting import CountedLevels, binning_of_errors, check_no_bins
-from dostk.dos._ensemble import Ensemble, EnumeratedEnsemble, enumeration_of
-from dostk.dos._input import Data, read_problem
+from dostk.dos._ensemble import Ensemble, EnumeratedEnsemble
+from dostk.dos._input import Data, read_init, read_problem
+from dostk.dos._witnesses import enumeration_of
 from dostk.networks import Network
+from dostk.networks._exactness import Misjudged, examine, true_errors
+from dostk.networks._general.architecture import Architecture
 from dostk.networks._general.data import GeneralData
 from dostk.networks._general.enumeration import GeneralEnumeration
 from dostk.networks._sign.data import SignData
@@ -30,6 +33,8 @@ MAX_WEIGHTS = 38
 MAX_NETWORKS_TIMES_ROWS = 2**44
 # Other networks than ±1 sign ones take up to this many times as long.
 GENERAL_SLOWDOWN = 2**6
+# Draws follow the kernel's levels, so only this share of a level may be corrected afterwards.
+MOST_MOVED = 1e-3
 
 
 @stored("ExactDoS", FITTED, "_counts_by_part")
@@ -40,6 +45,8 @@ class ExactDoS(BaseDoS):
     the time. More than ``2**38`` networks, or ``2**44`` networks times rows, are refused; for any
     but ±1 sign networks, ``2**32`` and ``2**38``.
 
+    The counts are exact for the numbers given, or a warning names the rows whose digits were lost.
+
     Parameters
     ----------
     hidden_layer_sizes : tuple of int, default=()
@@ -48,6 +55,8 @@ class ExactDoS(BaseDoS):
         As in :class:`WangLandauDoS`. Gaussian weights cannot be enumerated.
     class_weight, classes
         Likewise.
+    init : list of networks or None, default=None
+        Checked and not needed, since every network is visited.
     n_jobs : int or None, default=None
         The number of threads.
     random_state : int, RandomState, Generator or None, default=None
@@ -92,6 +101,7 @@ class ExactDoS(BaseDoS):
         bins: Any = "auto",
         class_weight: Any = None,
         classes: ArrayLike | None = None,
+        init: Any = None,
         n_jobs: int | None = None,
         random_state: RandomState = None,
         verbose: int = 0,
@@ -106,6 +116,7 @@ class ExactDoS(BaseDoS):
         self.bins = bins
         self.class_weight = class_weight
         self.classes = classes
+        self.init = init
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
@@ -129,25 +140,28 @@ class ExactDoS(BaseDoS):
             The fitted estimator.
         """
         problem, bins = read_problem(self, X, y, sample_weight), check_bins(self.bins)
-        rng, data = make_generator(self.random_state, "voters"), problem.data()
-        n_networks = _check_work(data)
-        binning = spectrum = None
+        rng, counted = make_generator(self.random_state, "voters"), None
+        n_networks = _check_work(problem.architecture, len(problem.rows), problem.is_for_signs)
         with (
             Threads(self.n_jobs, max(n_networks >> 12, 1)) as threads,
             Progress("ExactDoS", check_verbose(self.verbose)) as progress,
         ):
-            if data.quantity == "errors":
-                check_no_bins(bins)
-            if isinstance(data, GeneralData):
-                binning, spectrum = _survey(data, bins, threads, progress)
-            enumeration = enumeration_of(data, binning)
-            table = enumeration.count(threads, progress)
-            counts = enumeration.totals(table)
+            for data, rows in problem.arithmetics():
+                if counted and not _can_be_counted(data):
+                    break
+                read_init(self.init, data)
+                misjudged = examine(problem.architecture, *data.compared_with(rows))
+                counted = _count(data, rows, misjudged, bins, threads, progress)
+                if not len(counted.misjudged.rows):
+                    break
+            data, binning, spectrum, table, counts, misjudged = cast(_Counted, counted)
             lowest = np.full(N_TYPICAL, np.flatnonzero(counts)[0])
-            voters = enumeration.draw(table, lowest, rng, threads)
+            voters = enumeration_of(data, binning).draw(table, lowest, rng, threads)
 
+        misjudged.warn(stacklevel=3)
         self.dos_ = with_spectrum(_curve(counts, data, binning), spectrum)
         self._data, self._voters, self._counts_by_part = data, voters, table
+        self._learned = None
         self._levels = None if binning is None else CountedLevels(binning)
         self.coefs_, self.classes_ = data.architecture.split(voters[0])[0], problem.classes
         self.converged_, self.n_steps_, self.min_log_probability_ = True, n_networks, -math.inf
@@ -159,18 +173,53 @@ class ExactDoS(BaseDoS):
         return EnumeratedEnsemble(*fit, self.random_state, self._counts_by_part, self.n_jobs)
 
 
-def _check_work(data: Data) -> int:
+class _Counted(NamedTuple):
+    data: Data
+    binning: Binning | None
+    spectrum: Spectrum | None
+    table: Array  # the counts by part, as the kernel found them
+    counts: Array
+    misjudged: Misjudged  # what has not been corrected
+
+
+def _count(
+    data: Data, rows: Array, misjudged: Misjudged, bins: Bins, threads: Threads, progress: Progress
+) -> _Counted:
+    binning = spectrum = None
+    if data.quantity == "errors":
+        check_no_bins(bins)
+    if isinstance(data, GeneralData):
+        binning, spectrum = _survey(data, bins, threads, progress)
+    enumeration = enumeration_of(data, binning)
+    table = enumeration.count(threads, progress)
+    counts, forms = enumeration.totals(table), misjudged.forms
+    if isinstance(data, SignData) and data.network.is_perceptron and forms is not None:
+        # Among many millions of networks, a few have a sum that nine digits do not decide.
+        left = np.bincount(data.energy(forms.astype(np.int8)), minlength=len(counts))
+        came = np.bincount(true_errors(rows, data.rows, data.labels, forms), minlength=len(counts))
+        if np.all(np.maximum(left, came) <= MOST_MOVED * counts):
+            counts, misjudged = counts - left + came, Misjudged(misjudged.rows[:0])
+    return _Counted(data, binning, spectrum, table, counts, misjudged)
+
+
+def _check_work(architecture: Architecture, n_rows: int, for_signs: bool) -> int:
     """Return the number of networks."""
-    architecture, advice = data.architecture, "Use WangLandauDoS."
+    advice, slowdown = "Use WangLandauDoS.", 1 if for_signs else GENERAL_SLOWDOWN
     if not architecture.values:
         raise ValueError(f"weight_values='gaussian' cannot be enumerated. {advice}")
-    slowdown = 1 if isinstance(data, SignData) else GENERAL_SLOWDOWN
     most = int(math.log2(2**MAX_WEIGHTS / slowdown) / math.log2(len(architecture.values)))
     check_limit("weights to enumerate", architecture.n_weights, most, advice)
     n_networks = len(architecture.values) ** architecture.n_weights
-    work, limit = data.n_train * n_networks, MAX_NETWORKS_TIMES_ROWS // slowdown
-    check_limit("networks × rows to enumerate", work, limit, advice)
+    limit = MAX_NETWORKS_TIMES_ROWS // slowdown
+    check_limit("networks × rows to enumerate", n_rows * n_networks, limit, advice)
     return n_networks
+
+
+def _can_be_counted(data: Data) -> bool:
+    try:
+        return bool(_check_work(data.architecture, data.n_train, isinstance(data, SignData)))
+    except ValueError:
+        return False
 
 
 def _survey(

@@ -1,5 +1,7 @@
 """Checks of what the estimators of networks are given."""
 
+import warnings
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +12,7 @@ from sklearn.utils.validation import _check_sample_weight, check_is_fitted, vali
 from dostk._simd.arrays import Array
 from dostk._validation.checks import check_int, check_option, check_real, index_labels
 from dostk.networks import _options
+from dostk.networks._exactness import probe
 from dostk.networks._general.architecture import Architecture
 from dostk.networks._general.data import LOSSES, GeneralData, make_general_data
 from dostk.networks._limits import check_size
@@ -17,6 +20,7 @@ from dostk.networks._sign.architecture import SignNetwork
 from dostk.networks._sign.data import SignData, make_dataset
 
 FLOATS = [np.float64, np.float32]
+LARGEST_INIT = 127
 
 Data = SignData | GeneralData
 
@@ -30,8 +34,39 @@ class Problem(NamedTuple):
     sample_weight: Array
     class_weight: Any
 
-    def data(self, held_out: Array | None = None, reference: Array | None = None) -> Data:
-        """Choose the arithmetic. Held-out rows come last, or are dropped for a reference."""
+    @property
+    def is_for_signs(self) -> bool:
+        """Whether the kernels of ±1 sign networks can take it, with no row held out."""
+        weights = row_weights(self.labels, self.classes, self.sample_weight, self.class_weight)
+        return self._sign_network(weights) is not None
+
+    def _sign_network(self, weights: Array | None) -> SignNetwork | None:
+        plain = self.loss == "errors" and weights is None
+        return SignNetwork.like(self.architecture) if plain else None
+
+    def data(
+        self, held_out: Array | None = None, reference: Array | None = None, general: bool = True
+    ) -> Data:
+        """Return the data in the fastest arithmetic that keeps its digits, or warn that none does.
+
+        Without ``general``, a sign network stays in its own.
+        """
+        tried = []
+        for data, rows in self.arithmetics(held_out, reference):
+            tried.append((data, probe(self.architecture, *data.compared_with(rows))))
+            if not general or not len(tried[-1][1].rows):
+                break
+        data, misjudged = min(tried[::-1], key=lambda pair: len(pair[1].rows))
+        misjudged.warn(stacklevel=4)
+        return data
+
+    def arithmetics(
+        self, held_out: Array | None = None, reference: Array | None = None
+    ) -> Iterator[tuple[Data, Array]]:
+        """Yield the data, fastest first, with the rows that it was made from.
+
+        Held-out rows come last, or are dropped for a reference.
+        """
         order: Any = slice(None)
         n_train = len(self.rows)
         if held_out is not None:
@@ -41,14 +76,16 @@ class Problem(NamedTuple):
         rows, labels = self.rows[order], self.labels[order]
         given = self.sample_weight[order][:n_train]
         weights = row_weights(labels[:n_train], self.classes, given, self.class_weight)
-        sign = SignNetwork.like(self.architecture)
-        if sign is not None and self.loss == "errors" and weights is None:
-            reference = None if reference is None else reference.astype(np.int8)
-            return make_dataset(sign, rows, labels, n_train, reference)
-        reference = None if reference is None else reference.astype(np.int32)
-        return make_general_data(
-            self.architecture, rows, labels, n_train, reference, self.loss, weights
+        if (sign := self._sign_network(weights)) is not None:
+            signs = None if reference is None else reference.astype(np.int8)
+            yield make_dataset(sign, rows, labels, n_train, signs), rows
+        rest = (
+            n_train,
+            None if reference is None else reference.astype(np.int32),
+            self.loss,
+            weights,
         )
+        yield make_general_data(self.architecture, rows, labels, *rest), rows
 
 
 def row_weights(labels: Array, classes: Array, weights: Array, given: Any) -> Array | None:
@@ -83,11 +120,36 @@ def read_problem(estimator: Any, X: ArrayLike, y: ArrayLike, sample_weight: Any)
         network, rows.shape[1], len(classes), values, intercept
     )
     check_size(architecture.n_weights, architecture.n_activations, len(rows))
+    if rows.dtype.kind in "iu" and max(int(rows.max()), -int(rows.min())) > 2**53:
+        warnings.warn(
+            "X has integers beyond 2^53, whose last digits are lost, so the counts are not exact "
+            "where those decide. Subtract an origin, or use a larger unit.",
+            UserWarning,
+            stacklevel=4,
+        )
     rows = rows if rows.dtype in FLOATS else rows.astype(np.float64)
     weights = _check_sample_weight(sample_weight, rows, dtype=np.float64, ensure_non_negative=True)
     return Problem(
         architecture, rows, labels, classes, estimator.loss, weights, estimator.class_weight
     )
+
+
+def read_init(given: Any, data: Data) -> Array | None:
+    """Return known networks as the kernels' states, or None if there are none."""
+    if given is None:
+        return None
+    architecture, dtype = data.architecture, np.int8 if isinstance(data, SignData) else np.int32
+    if not hasattr(given, "coefs_") and (isinstance(given, str) or not np.iterable(given)):
+        raise ValueError(f"init must be None or a list of networks, like [coefs_], got {given!r}.")
+    try:
+        weights = [architecture.from_coefs(given, "init")]  # one network by itself
+    except (ValueError, TypeError):
+        if hasattr(given, "coefs_"):
+            raise
+        weights = [architecture.from_coefs(each, f"init[{k}]") for k, each in enumerate(given)]
+    if np.abs(weights).max(initial=0) > LARGEST_INIT * architecture.weight_unit:
+        raise ValueError(f"init has weights beyond {LARGEST_INIT}, which are not standard normal.")
+    return np.rint(weights).astype(dtype) if weights else None
 
 
 def read_rows(estimator: Any, X: ArrayLike) -> Array:

@@ -14,6 +14,7 @@ from dostk._validation.fitting import all_or_nothing
 from dostk.dos._base import FITTED
 from dostk.dos._counting import count_networks
 from dostk.dos._input import mark_range, read_problem
+from dostk.dos._missed import hidden_levels
 from dostk.dos._wang_landau import WangLandauDoS
 from dostk.networks import Network
 from dostk.sampling._binning import Binning
@@ -42,8 +43,8 @@ class JointWangLandauDoS(WangLandauDoS):
         they are numbered.
     activation, weight_values, fit_intercept, intercept_scaling, network, loss, bins
         As in :class:`WangLandauDoS`. Test errors are plain counts, whatever the loss.
-    class_weight, classes, min_log_probability
-        Likewise. The floor applies to each cell.
+    class_weight, classes, init, min_log_probability
+        Likewise. ``reference`` is a known network too, and the floor applies to each cell.
     tol : float, default=0.05
         The largest standard error of any cell's entropy at which the run stops.
     schedule : "adaptive", default="adaptive"
@@ -88,6 +89,7 @@ class JointWangLandauDoS(WangLandauDoS):
         bins: Any = "auto",
         class_weight: Any = None,
         classes: ArrayLike | None = None,
+        init: Any = None,
         min_log_probability: float | str = "auto",
         tol: float = 0.05,
         schedule: str = "adaptive",
@@ -113,6 +115,7 @@ class JointWangLandauDoS(WangLandauDoS):
             bins=bins,
             class_weight=class_weight,
             classes=classes,
+            init=init,
             min_log_probability=min_log_probability,
             tol=tol,
             schedule=schedule,
@@ -159,7 +162,7 @@ class JointWangLandauDoS(WangLandauDoS):
         """
         check_option("observable", self.observable, ("test_errors", "distance"))
         check_option("schedule", self.schedule, ("adaptive",))
-        problem, settings = read_problem(self, X, y, sample_weight), Settings.of(self)
+        settings, problem = Settings.of(self), read_problem(self, X, y, sample_weight)
         held_out, architecture = _check_mask(test_mask, len(problem.rows)), problem.architecture
         reference, largest = None, int(held_out.sum())
         if self.observable == "distance":
@@ -186,12 +189,12 @@ class JointWangLandauDoS(WangLandauDoS):
         cells = report(binning, outcome.cell_deviations, *by_cell)
         marginal = count.curve(data.quantity)
         self.dos_ = JointDensityOfStates(*cells, model.n_sites, self.observable, marginal)
-        self._data, self._voters, self._levels = data, outcome.typical, count.levels()
-        self.coefs_, self.classes_ = data.architecture.split(outcome.typical[0])[0], problem.classes
-        self.min_log_probability_ = model.floors[0]
-        _, self.n_steps_, self.n_round_trips_, self.resumed_from_step_ = outcome.status
+        self._keep(count, data, problem.classes)
+        hidden = hidden_levels(count, data, problem.rows[~held_out])
         ranges = {"energy_range": self.energy_range, "value_range": self.value_range}
-        self.converged_ = check_outcome(outcome, model, wanted, settings.title, ranges, "network")
+        self.converged_ = check_outcome(
+            outcome, model, wanted, settings.title, ranges, "network", hidden
+        )
         return self
 
 

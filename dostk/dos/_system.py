@@ -16,7 +16,8 @@ from dostk._validation.fitting import all_or_nothing
 from dostk.sampling._binned import run_binned
 from dostk.sampling._binning import Binning, check_bins, check_range
 from dostk.sampling._curves import make_curve
-from dostk.sampling._draws import equilibrium
+from dostk.sampling._draws import Budget, Fit, equilibrium
+from dostk.sampling._learned import Learned
 from dostk.sampling._run import Settings, check_outcome
 from dostk.systems import Custom
 from dostk.systems._models import System, as_system, model_of
@@ -24,7 +25,7 @@ from dostk.systems._models import System, as_system, model_of
 MAX_DRAWN_SITES = 10**9
 
 
-@stored("SampledSystem", "system binning found extremes energies")
+@stored("SampledSystem", "system binning found extremes energies learned")
 @dataclass(frozen=True, eq=False)
 class SampledSystem:
     """What a fit keeps in order to draw states."""
@@ -34,6 +35,7 @@ class SampledSystem:
     found: Array  # marks levels
     extremes: Array  # two states, by whose energies the system is recognised
     energies: Array
+    learned: Learned | None
     custom: Custom | None = None
 
 
@@ -147,14 +149,24 @@ class SystemDoS(BaseEstimator):
         found = wanted & (outcome.log_share[:, 0] > -np.inf)
         custom = system if isinstance(system, Custom) else None
         plain = None if custom else system
-        self._sampled = SampledSystem(plain, binning, found, extremes, energies, custom)
+        self._sampled = SampledSystem(
+            plain, binning, found, extremes, energies, outcome.learned, custom
+        )
         _, self.n_steps_, self.n_round_trips_, self.resumed_from_step_ = outcome.status
         ranges = {"energy_range": self.energy_range}
         self.converged_ = check_outcome(outcome, model, wanted, settings.title, ranges, "state")
         return self
 
     def sample_states(
-        self, energy: float, n: int = 1, *, random_state: RandomState = None, system: Any = None
+        self,
+        energy: float,
+        n: int = 1,
+        *,
+        random_state: RandomState = None,
+        system: Any = None,
+        max_steps: int | str = "auto",
+        max_time: float | None = None,
+        verbose: int | None = None,
     ) -> Array:
         """Draw states uniformly, with replacement, from one level or bin.
 
@@ -168,6 +180,8 @@ class SystemDoS(BaseEstimator):
             None falls back on the estimator's.
         system : Custom or None, default=None
             Needed only after :func:`dostk.load`, because files do not hold functions.
+        max_steps, max_time, verbose
+            As in :meth:`dostk.WangLandauDoS.sample_networks`.
 
         Returns
         -------
@@ -196,5 +210,7 @@ class SystemDoS(BaseEstimator):
         if not same or not np.allclose(model.energy(fit.extremes), fit.energies, 0, levels.unit):
             raise ValueError("This is not the system that was fitted: its energies differ.")
         rng = drawing_generator(random_state, self.random_state, "states")
-        with equilibrium(model, wanted, Settings.of(self), self.n_steps_, rng) as walkers:
+        walk = Fit(Settings.of(self), self.n_steps_, self.converged_, fit.learned)
+        budget = Budget.starting_now(max_steps, max_time, verbose)
+        with equilibrium(model, wanted, walk, budget, rng, exact=True) as walkers:
             return model.decode(walkers.from_wanted(n))

@@ -6,14 +6,17 @@ from numpy.typing import ArrayLike
 
 from dostk._io.files import PathLike
 from dostk._io.schema import stored
+from dostk._simd.arrays import Array
 from dostk._simd.streams import RandomState
 from dostk._validation.fitting import all_or_nothing
 from dostk.dos._base import FITTED, BaseDoS
-from dostk.dos._counting import count_networks
+from dostk.dos._counting import Count, count_networks
 from dostk.dos._ensemble import Ensemble, SampledEnsemble
-from dostk.dos._input import read_problem
+from dostk.dos._input import Data, read_problem
+from dostk.dos._missed import hidden_levels
 from dostk.networks import Network
 from dostk.networks._sign.classic import ClassicSchedule
+from dostk.sampling._draws import Fit
 from dostk.sampling._run import Settings, check_outcome
 
 
@@ -55,6 +58,10 @@ class WangLandauDoS(BaseDoS):
         What a row of each class counts for. Weighted errors are a sum over rows.
     classes : array-like or None, default=None
         All the labels, if ``y`` lacks some: ``[-1, 1]`` allows labels that are all +1.
+    init : list of networks or None, default=None
+        Known networks, each like ``coefs_`` or, with biases, like ``coefs_ + intercepts_``. Their
+        levels are not empty, and the run does not converge before it has linked them to the bulk.
+        They do not bias the counts.
     min_log_probability : float or "auto", default="auto"
         The floor: levels with a smaller share of the networks are not measured. "auto" is -50 for
         a loss, ``-30 - 2 n_samples ln(n_classes)`` for the errors of Gaussian weights, and
@@ -79,7 +86,8 @@ class WangLandauDoS(BaseDoS):
         The most proposals, over all walkers. "auto" is some ten minutes of one core:
         ``2e13 / (n_samples + 100)`` for ±1 sign networks, and a sixteenth for the classic schedule.
     max_time : float or None, default=None
-        The most seconds for this call of ``fit``.
+        The most seconds for this call of ``fit``. Setting up, which takes a second or two at a
+        million weights, counts but is not cut short.
     checkpoint_dir : str, path or None, default=None
         A folder in which the run is saved as it goes, and from which it resumes. Many runs can
         share it. It needs an integer ``random_state``.
@@ -100,7 +108,8 @@ class WangLandauDoS(BaseDoS):
     classes_ : ndarray of shape (n_classes,)
         The labels.
     converged_ : bool
-        False if the budget ran out first; a ``ConvergenceWarning`` then names the doubtful levels.
+        False if the budget ran out first, or if the rows may hide levels from the walk. A
+        ``ConvergenceWarning`` then names the doubtful levels.
     n_steps_ : int
         The proposals made, over all walkers.
     n_round_trips_ : int
@@ -139,6 +148,7 @@ class WangLandauDoS(BaseDoS):
         bins: Any = "auto",
         class_weight: Any = None,
         classes: ArrayLike | None = None,
+        init: Any = None,
         min_log_probability: float | str = "auto",
         tol: float = 0.05,
         schedule: str | ClassicSchedule = "adaptive",
@@ -162,6 +172,7 @@ class WangLandauDoS(BaseDoS):
         self.bins = bins
         self.class_weight = class_weight
         self.classes = classes
+        self.init = init
         self.min_log_probability = min_log_probability
         self.tol = tol
         self.schedule = schedule
@@ -193,27 +204,33 @@ class WangLandauDoS(BaseDoS):
         self
             The fitted estimator.
         """
+        settings, classic = Settings.of(self), _classic_schedule(self.schedule)
         problem = read_problem(self, X, y, sample_weight)
-        settings, classic, data = (
-            Settings.of(self),
-            _classic_schedule(self.schedule),
-            problem.data(),
-        )
+        data = problem.data(general=classic is None)
         count = count_networks(data, self, settings, classic=classic)
-        model, wanted, outcome, _ = count
-
         self.dos_: Any = count.curve(data.quantity)
-        self._data, self._voters, self._levels = data, outcome.typical, count.levels()
-        self.coefs_, self.classes_ = data.architecture.split(outcome.typical[0])[0], problem.classes
-        self.min_log_probability_ = model.floors[0]
-        _, self.n_steps_, self.n_round_trips_, self.resumed_from_step_ = outcome.status
-        ranges = {"energy_range": self.energy_range}
-        self.converged_ = check_outcome(outcome, model, wanted, settings.title, ranges, "network")
+        self._keep(count, data, problem.classes)
+        hidden, ranges = (
+            hidden_levels(count, data, problem.rows),
+            {"energy_range": self.energy_range},
+        )
+        self.converged_ = check_outcome(
+            count.outcome, count.model, count.wanted, settings.title, ranges, "network", hidden
+        )
         return self
+
+    def _keep(self, count: Count, data: Data, classes: Array) -> None:
+        outcome = count.outcome
+        self._data, self._voters = data, outcome.typical
+        self._levels, self._learned = count.levels(), outcome.learned
+        self.coefs_, self.classes_ = data.architecture.split(outcome.typical[0])[0], classes
+        self.min_log_probability_ = count.model.floors[0]
+        _, self.n_steps_, self.n_round_trips_, self.resumed_from_step_ = outcome.status
 
     def _ensemble(self) -> Ensemble:
         curve = getattr(self.dos_, "marginal", self.dos_)
-        return SampledEnsemble(self._data, curve, self._levels, Settings.of(self), self.n_steps_)
+        walk = Fit(Settings.of(self), self.n_steps_, self.converged_, self._learned)
+        return SampledEnsemble(self._data, curve, self._levels, walk)
 
 
 def _classic_schedule(schedule: Any) -> ClassicSchedule | None:

@@ -166,7 +166,7 @@ cdef int64_t on_any_grid(
 
 
 cdef int64_t convert(
-    double* x, Py_ssize_t n, double eps, double size, int32_t* out, int tiers_left, bint* exact
+    double* x, Py_ssize_t n, double eps, double size, int32_t* out, int tiers_left
 ) noexcept nogil:
     """Write integers of Euclidean norm near ``size``; return a factor that they all share.
 
@@ -184,7 +184,6 @@ cdef int64_t convert(
 
     factor = on_any_grid(x, n, eps, size, out)
     if factor:
-        exact[0] &= factor > 0
         return max(factor, 1)
     frexp(top * norm(x, n, top) / size, &exponent)
     factor = on_grid(x, n, ldexp(1, exponent), 0, size, out)
@@ -203,12 +202,11 @@ cdef int64_t convert(
             spread += fabs(rest[i])
         tier = floor(size / (norm(x, n, unit) + 1))
         if spread < unit / 2 and tier > 64 * n:
-            convert(rest, n, EPS64, (tier - 2 * n) / sqrt(<double>n), out, tiers_left - 1, exact)
+            convert(rest, n, EPS64, (tier - 2 * n) / sqrt(<double>n), out, tiers_left - 1)
             for i in range(n):
                 out[i] += <int32_t>(tier * rint(x[i] / unit))
             return 1
 
-    exact[0] = False
     rounded(x, n, size, out)
     return 1
 
@@ -243,23 +241,18 @@ def snap(const double[:, ::1] X, double size):
 
 
 def quantize(const double[:, ::1] X, double size):
-    """Return the integer rows, a common factor of each, and whether each was left unrounded."""
+    """Return the integer rows, and a common factor of each."""
     cdef Py_ssize_t n_rows = X.shape[0], n = X.shape[1], row
     integers = np.empty((n_rows, n), np.int32)
     factors = np.empty(n_rows, np.int32)
-    unrounded = np.empty(n_rows, np.uint8)
     cdef int32_t[:, ::1] integers_view = integers
     cdef int32_t[::1] factors_view = factors
-    cdef uint8_t[::1] unrounded_view = unrounded
     cdef double[::1] x = np.empty(n * (MAX_TIERS + 1))
     cdef double eps
-    cdef bint exact
     with nogil:
         for row in range(n_rows):
             eps = copy_row(&X[row, 0], n, &x[0])
-            exact = True
             factors_view[row] = <int32_t>convert(
-                &x[0], n, eps, size, &integers_view[row, 0], MAX_TIERS, &exact
+                &x[0], n, eps, size, &integers_view[row, 0], MAX_TIERS
             )
-            unrounded_view[row] = exact
-    return integers, factors, unrounded.view(bool)
+    return integers, factors

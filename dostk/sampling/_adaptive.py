@@ -17,8 +17,10 @@ from dostk._runtime.parallel import Workers
 from dostk._simd.arrays import Array
 from dostk.sampling._bias import design_bias, mismatch
 from dostk.sampling._estimate import count_trips
-from dostk.sampling._histogram import too_rare
+from dostk.sampling._histogram import beyond_floors, too_rare
+from dostk.sampling._known import KnownStates
 from dostk.sampling._model import Model
+from dostk.sampling._search import pays, search
 from dostk.sampling._state import AdaptiveState
 from dostk.sampling._walkers import Team, exchange_interval
 from dostk.sampling._windows import plan_windows
@@ -26,6 +28,7 @@ from dostk.sampling._windows import plan_windows
 # Round trips per lane, to every wanted level, before freezing and before an error is believed.
 TRIPS_TO_FREEZE = 0.5
 TRIPS_TO_CONVERGE = 3
+LISTED_CREDIT = 2
 # The share of the walkers' time that a frozen bias may misplace.
 MISMATCH_TO_FREEZE = 0.3
 MISMATCH_TO_RELEARN = 0.4
@@ -33,12 +36,17 @@ MISMATCH_TO_RELEARN = 0.4
 STARVED = 2.5
 # The share of visits at which approximate costs may miscount before exact ones take over.
 MOST_MISCOUNTED = 0.15
+# A run is this many times as long at each search as at the last.
+SEARCH_GROWTH = 1.5
+# An estimate this many standard errors below the number of known states is not believed.
+ERRORS_BELOW_BOUND = 5
 
 
 class AdaptiveWalk:
     """The schedule as a job for ``run_job``, whose unit of work is a partial sweep of every walker.
 
-    ``known`` marks levels that are known to hold states. The run does not converge without them.
+    ``init`` are states that are known beforehand, and ``occupied`` marks cells that are known to
+    hold some. The run does not converge before it has linked their cells to the bulk.
     """
 
     def __init__(
@@ -48,15 +56,22 @@ class AdaptiveWalk:
         workers: Workers,
         tol: float,
         max_steps: int,
-        known: Array | None = None,
+        init: Array | None = None,
+        occupied: Array | None = None,
     ) -> None:
+        model = model.steering_by(state.variables)
         self.model, self.state, self.tol = model, state, tol
         self.max_partial_sweeps = max(
             model.sweep.partial_sweeps_in(max_steps // state.n_walkers), 1
         )
-        self.known = np.zeros_like(state.found) if known is None else known
+        self.occupied = np.zeros_like(state.found) if occupied is None else occupied
+        state.known = state.known or KnownStates.none(model)
+        if init is not None and not len(state.known.cells):
+            state.learn_of(model, init)
         self.team = Team(model, workers)
-        self._tables = state.tables()
+        self._tables = state.tables(self.model)
+        if state.error < math.inf and not self._has_travelled(self._rough()):
+            state.error = math.inf
         self._latest_error = state.error
         self.outgrown = state.n_partial_sweeps == state.round_end and self.has_outgrown()
 
@@ -68,6 +83,14 @@ class AdaptiveWalk:
     def converged(self) -> bool:
         return self.state.error <= self.tol
 
+    @property
+    def proven(self) -> Array:
+        """Mark the cells that are known to hold states, and do not lie beyond a floor."""
+        state, variables = self.state, self.state.variables
+        density = state.histogram.log_density[: variables.n_levels]
+        beyond = beyond_floors(density, variables.n_values, self.model.floors)
+        return self.occupied | (state.known.counts(variables.n_levels) > 0) & ~beyond
+
     def is_finished(self) -> bool:
         spent = self.state.n_partial_sweeps >= self.max_partial_sweeps
         return self.converged or spent or self.outgrown
@@ -75,7 +98,10 @@ class AdaptiveWalk:
     def has_outgrown(self) -> bool:
         """Say whether walkers have met energies for which the model's levels have no place."""
         levels, blocks = self.model.levels, self.state.blocks
-        return any(levels.are_outgrown(block.part_visits, block.part_moments) for block in blocks)
+        known = self.state.known.cells // self.state.variables.n_values
+        return levels.lie_outside(known) or any(
+            levels.are_outgrown(block.part_visits, block.part_moments) for block in blocks
+        )
 
     def has_overshot(self) -> bool:
         """Say whether a fresh run with this ``tol`` and budget would have stopped earlier."""
@@ -92,6 +118,7 @@ class AdaptiveWalk:
         state.blocks = self.team.advance(state.blocks, self._tables, state.n_partial_sweeps, count)
         state.n_partial_sweeps += count
         if state.n_partial_sweeps == state.round_end:
+            self._search_if_due()
             self.outgrown = self.has_outgrown()
             if state.phase == "measuring":
                 state.error = self._latest_error = self._largest_error()
@@ -110,20 +137,57 @@ class AdaptiveWalk:
         rare = too_rare(log_share, self.state.variables.n_values, self.model.floors)
         return self.state.judged(found & ~rare)
 
+    def _search_if_due(self) -> None:
+        """Search as the run lengthens, and before it may claim a cell as its last."""
+        state, now = self.state, self.state.n_partial_sweeps
+        n_cells = np.count_nonzero(state.met)
+        n_steps = self.n_steps - self.model.sweep.steps_in(state.searched_at) * state.n_walkers
+        claiming = state.phase == "measuring" and n_cells > state.n_searched_cells
+        if claiming or (
+            now >= SEARCH_GROWTH * state.searched_at and pays(self.model, state, n_steps)
+        ):
+            state.known = search(self.model, state, n_steps)
+            state.searched_at, state.n_searched_cells = now, int(n_cells)
+            self._tables = state.tables(self.model)
+
+    def _rough(self) -> Array:
+        """Return the log shares that decide which cells lie beyond a floor."""
+        rough = self.state.histogram.log_density[: self.state.variables.n_levels]
+        if self.model.floors[1] == -math.inf:
+            return rough
+        latest = self.state.estimate().log_share
+        return np.where(latest > -np.inf, latest, rough)
+
+    def fewest_trips(self, trips: Array, met: Array, rough: Array) -> int:
+        """Return the least round trips to a judged cell, or to a wanted energy at any value."""
+        state = self.state
+        occupied = (met | self.proven) & ~too_rare(
+            rough, state.variables.n_values, self.model.floors
+        )
+        energies = occupied.reshape(state.wanted.shape).any(axis=1) & state.wanted.any(axis=1)
+        by_energy = trips.reshape(state.wanted.shape).sum(axis=1)[energies]
+        return int(np.r_[trips[state.judged(occupied)], by_energy].min())
+
+    def _has_travelled(self, rough: Array) -> bool:
+        state = self.state
+        fewest = self.fewest_trips(self.credited_trips(), state.met, rough)
+        return fewest >= TRIPS_TO_CONVERGE * state.n_lanes
+
+    def credited_trips(self) -> Array:
+        """Return the round trips by cell, which count for more where the search has been too."""
+        trips, jumps = count_trips(self.state.blocks, self.state.variables), self._tables.jumps
+        return trips if jumps is None else trips * np.where(jumps.listed, LISTED_CREDIT, 1)
+
     def _largest_error(self) -> float:
-        state, n_levels = self.state, self.state.variables.n_levels
-        trips = count_trips(state.blocks, state.variables)
-        rough = state.histogram.log_density[:n_levels]
-        if self.model.floors[1] > -math.inf:
-            # Whether a level lies beyond a floor is decided by its latest estimate.
-            latest = state.estimate().log_share
-            rough = np.where(latest > -np.inf, latest, rough)
-        judged = self.judged(state.found | self.known | (trips > 0), rough)
-        if trips[judged].min() < TRIPS_TO_CONVERGE * state.n_lanes:
+        state, rough = self.state, self._rough()
+        if not self._has_travelled(rough):
             return math.inf
         estimate = state.estimate()
-        found = state.found | (estimate.log_share > -np.inf)
-        return float(estimate.se[self.judged(found, rough)].max())
+        judged = self.judged(state.found | (estimate.log_share > -np.inf), rough)
+        least = state.known.log_shares(len(rough), self.model)
+        if np.any((estimate.log_share < least - ERRORS_BELOW_BOUND * estimate.se - 1e-9)[judged]):
+            return math.inf
+        return float(estimate.se[judged].max())
 
     def _plan_round(self) -> None:
         state = self.state
@@ -150,8 +214,7 @@ class AdaptiveWalk:
         rough = histogram.log_density[: variables.n_levels]
         found = rough > -np.inf
         judged = self.judged(found, rough)
-        trips = count_trips(state.blocks, variables)
-        fewest_trips = trips[self.judged(found | self.known, rough)].min()
+        fewest_trips = self.fewest_trips(self.credited_trips(), found, rough)
 
         if state.phase == "measuring":
             state.next_review = 2 * length
@@ -161,6 +224,7 @@ class AdaptiveWalk:
 
         if state.fallback is None or length >= state.fallback.n_partial_sweeps:
             state.fallback = state.estimate(detailed=True)
+        state.pool = state.updated_pool()
         growth = self.model.exploring_growth if np.any(judged & ~state.found) else 1.5
         state.round_length = int(state.round_length * growth)
         state.histogram, state.bias = histogram, better
@@ -171,7 +235,7 @@ class AdaptiveWalk:
         if travelled and misplaced < MISMATCH_TO_FREEZE and not miscounted:
             self._freeze()
         self._clear_tallies()
-        self._tables = state.tables()
+        self._tables = state.tables(self.model)
 
     def _freeze(self) -> None:
         state, n_windows = self.state, len(self.state.outside)

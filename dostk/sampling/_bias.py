@@ -19,6 +19,9 @@ UNSEEN_BONUS = 3.0
 # Time goes to a cell as this power of the moves tried per move accepted there.
 SLOWNESS_POWER = 0.5
 LEAST_MOBILITY = 0.002
+# Below this share of moves accepted, time falls by that power again. Walkers are stuck there, and
+# what counts is how often they arrive, not how long they stay.
+FROZEN_MOBILITY = 0.02
 # The time in units of that for one level: for one nat of a guide.
 GUIDE_EFFORT = 4.0
 LEAST_TIME_ON_ENERGY = 0.1
@@ -41,7 +44,8 @@ def design_bias(histogram: Histogram, model: Model, cells: Array) -> Array:
     rarest = model.rarest
     visits = histogram.visits + 1e-300
     mobility = np.minimum(histogram.moves / visits, 1) + LEAST_MOBILITY
-    effort = variables.split(-SLOWNESS_POWER * np.log(mobility))
+    frozen = np.minimum(np.log(mobility / FROZEN_MOBILITY), 0)
+    effort = variables.split(frozen - SLOWNESS_POWER * np.log(mobility))
     density = variables.split(histogram.log_density)
 
     levels = _level_bias(density[0], effort[0], slice(low, high + 1), rarest)
@@ -54,7 +58,7 @@ def design_bias(histogram: Histogram, model: Model, cells: Array) -> Array:
             continue
         beyond = shares[high:] if leads_up(index) else shares[: low + 1]
         deepest = log_sum(beyond) if len(beyond) > 1 else np.array(-np.inf)
-        guide = _guide_bias(density[index], effort[index], deepest, rarest)
+        guide = _guide_bias(density[index], effort[index], deepest, model)
         parts.append(_confined(guide, density[index], values))
 
     on_levels = log_sum((density[0] + levels).ravel())
@@ -81,17 +85,23 @@ def _level_bias(density: Array, effort: Array, flat: slice, rarest: float) -> Ar
     return np.where(found, np.minimum(weights, guess), guess)
 
 
-def _guide_bias(density: Array, effort: Array, deepest: Array, rarest: float) -> Array:
+def _guide_bias(density: Array, effort: Array, deepest: Array, model: Model) -> Array:
     """Weight a bin by the share of all states at or below it, which no rare bin can upset.
 
     The walk is not drawn to shares below ``deepest``.
     """
-    below = np.logaddexp.accumulate(density)
+    below, period = np.logaddexp.accumulate(density), model.guide_period
+    least = np.maximum(deepest + below[-1], model.rarest)
+    if period:
+        # Each level is a slope of its own down to the next, though lower ones may be common.
+        within = np.logaddexp.accumulate(density[1:].reshape(-1, period), axis=1)
+        next_lower = np.r_[density[0], within[:-1, -1]]
+        below[1:] = np.logaddexp(within, next_lower[:, None]).reshape(-1, 1)
     distance, near = nearest(density > -np.inf)
     depth = np.where(
         below > -np.inf, below, below[near] - UNSEEN_BONUS * np.minimum(distance / 2, 2)
     )
-    return np.asarray(effort[near] - np.maximum(depth, np.maximum(deepest + below[-1], rarest)))
+    return np.asarray(effort[near] - np.maximum(depth, least))
 
 
 def _confined(weights: Array, density: Array, wanted: Array) -> Array:

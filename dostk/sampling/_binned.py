@@ -5,7 +5,6 @@ it starts again on levels that have a place for it.
 """
 
 import copy
-import time
 import warnings
 from abc import abstractmethod
 from typing import NamedTuple, Self
@@ -70,15 +69,21 @@ class BinnedRun(NamedTuple):
 
 
 def run_binned(
-    model: BinnedModel, bins: Bins, ends: Range, settings: Settings, values: Array | None = None
+    model: BinnedModel,
+    bins: Bins,
+    ends: Range,
+    settings: Settings,
+    values: Array | None = None,
+    init: Array | None = None,
 ) -> BinnedRun:
-    """``values`` marks what is wanted of a second axis."""
-    started, rng = time.monotonic(), make_generator(settings.random_state, "annealing")
+    """``values`` marks what is wanted of a second axis, and ``init`` are known states."""
+    rng = make_generator(settings.random_state, "annealing")
     # The levels name a checkpoint, so where there is one they must not depend on the clock.
-    patience = settings.max_time if settings.checkpoint_dir is None else None
+    patience = settings.seconds_left / 2 if settings.checkpoint_dir is None else None
     with Progress(settings.title, settings.verbose) as progress:
-        states = anneal(_for_scouting(model, rng), rng, progress, patience and patience / 2)
-    extremes, seen = _extremes(model, states)
+        states = anneal(_for_scouting(model, rng), rng, progress, patience)
+    given = states[:0] if init is None else init
+    extremes, seen = _extremes(model, np.concatenate([states, given]))
     refuted = None
     for _ in range(MOST_ATTEMPTS):
         span, step = (float(seen.min()), float(seen.max())), model.grid_step(seen)
@@ -88,13 +93,10 @@ def run_binned(
             step = None
         binning = plan_binning(span, model.bounds, step, model.n_auto_bins, bins, ends)
         placed, wanted = model.on(binning.levels, seen), binning.wanted(ends)
-        known = np.isin(np.arange(len(wanted)), placed.levels_of(extremes)) & wanted
         if values is not None:
             wanted = np.outer(wanted, values)
-        left = settings.max_time and max(settings.max_time - (time.monotonic() - started), 1e-9)
-        outcome = run_adaptive(
-            placed, wanted, settings._replace(max_time=left), known if values is None else None
-        )
+        known = np.concatenate([extremes, given])
+        outcome = run_adaptive(placed, wanted, settings, known, init)
         extremes, more = _extremes(model, np.concatenate([extremes, np.asarray(outcome.extremes)]))
         if outcome.outgrown_parts is None:
             run = BinnedRun(placed, binning, wanted, outcome, extremes)

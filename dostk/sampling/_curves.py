@@ -47,6 +47,11 @@ def make_curve(
 
     columns = (each[:, None] for each in (entropy, se, wanted, measured))
     entropy, se = (each[:, 0] for each in report(binning, outcome.deviations, *columns))
+    bound = None
+    if outcome.n_seen is not None and model.log_volume:
+        bins = binning.bin_of(levels.middles)
+        seen = np.bincount(bins[bins >= 0], outcome.n_seen[bins >= 0], len(entropy))
+        bound = np.log(seen, where=seen > 0, out=np.full(len(seen), -np.inf))
     edges, shown = binning.edges, slice(None)
     if binning.trimmed:
         first, last = binning.bin_of(levels.middles[found][[0, -1]])
@@ -59,6 +64,7 @@ def make_curve(
         bin_edges=edges,
         log_volume=model.log_volume,
         quantity=quantity,
+        entropy_lower_bound=None if bound is None else bound[shown],
     )
     return with_spectrum(curve, spectrum)
 

@@ -6,8 +6,11 @@ times. Looking only when they arrive would favour the states that are easy to fi
 """
 
 import math
+import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -15,27 +18,66 @@ from dostk._runtime.parallel import Workers
 from dostk._runtime.progress import Progress
 from dostk._runtime.running import run_job
 from dostk._simd.arrays import LANES, Array
+from dostk._validation.checks import check_verbose
 from dostk.sampling._adaptive import TRIPS_TO_CONVERGE, AdaptiveWalk
 from dostk.sampling._estimate import count_trips
+from dostk.sampling._learned import Learned
 from dostk.sampling._model import Model
-from dostk.sampling._run import Settings
+from dostk.sampling._run import Settings, check_budget
 from dostk.sampling._state import AdaptiveState
 
-# The share of the time to spend on a level that is sampled alone.
-TIME_ON_LEVEL = 0.3
+# The share of the time to spend on a level that is sampled alone, or evenly on many.
+TIME_ON_LEVELS = 0.3
 TRIPS_BETWEEN_LOOKS = 2
 LEAST_SWEEPS_BETWEEN_LOOKS = 6
-# To reach equilibrium, walkers get this many times the steps of the fit, or this much work.
-BUDGET_IN_FITS = 20
+# To reach equilibrium, walkers get this many times the steps of a fit that converged or did not,
+# or else this much work.
+BUDGET_IN_FITS = {True: 20, False: 2}
 LEAST_WORK = 10**11
+LONG_SECONDS = 60
+
+
+class OutOfBudgetError(ValueError):
+    """The walkers did not get as far as drawing."""
+
+
+class Fit(NamedTuple):
+    """What drawing needs to know of the fit."""
+
+    settings: Settings
+    n_steps: int
+    converged: bool
+    learned: Learned | None
+
+
+class Budget(NamedTuple):
+    max_steps: int | None  # None is "auto"
+    deadline: float
+    verbose: bool | None  # None is the fit's
+
+    @classmethod
+    def starting_now(cls, max_steps: Any, max_time: Any, verbose: Any) -> Self:
+        steps, seconds = check_budget(max_steps, max_time)
+        shown = None if verbose is None else check_verbose(verbose)
+        return cls(steps, time.monotonic() + (seconds or math.inf), shown)
+
+    def first_try(self) -> Self:
+        """Return the budget of an attempt that leaves time for another."""
+        return self._replace(deadline=time.monotonic() + self.seconds_left / 2)
+
+    @property
+    def seconds_left(self) -> float:
+        return max(self.deadline - time.monotonic(), 0.0)
 
 
 class _Stretch:
     """A job that walks on under a frozen bias, with a look every ``spacing`` partial sweeps."""
 
-    def __init__(self, walk: AdaptiveWalk, spacing: int, look: Callable[[], float]) -> None:
+    def __init__(
+        self, walk: AdaptiveWalk, spacing: int, look: Callable[[], float], max_steps: float
+    ) -> None:
         self.walk, self.state, self.spacing, self.look = walk, walk.state, spacing, look
-        self.tables = self.state.tables()
+        self.tables, self.max_steps = self.state.tables(walk.model), max_steps
         self.left, self.fraction = spacing, 0.0
 
     def advance(self, most: int) -> int:
@@ -49,34 +91,44 @@ class _Stretch:
         return count
 
     def is_finished(self) -> bool:
-        return self.fraction >= 1
+        return self.fraction >= 1 or self.walk.n_steps >= self.max_steps
 
     def report(self) -> tuple[float, str]:
         return self.fraction, ""
 
 
 class Equilibrium:
-    """Walkers in equilibrium on the ``wanted`` levels, all of which are known to hold states."""
+    """Walkers on the ``wanted`` levels, all of which are known to hold states."""
 
-    def __init__(self, walk: AdaptiveWalk, progress: Progress, rng: np.random.Generator) -> None:
-        self.walk, self.progress, self.rng = walk, progress, rng
-        self.model, self.state, self.wanted = walk.model, walk.state, walk.known
+    def __init__(
+        self, walk: AdaptiveWalk, budget: Budget, progress: Progress, rng: np.random.Generator
+    ) -> None:
+        self.walk, self.budget, self.progress, self.rng = walk, budget, progress, rng
+        self.model, self.state, self.wanted = walk.model, walk.state, walk.occupied
+        self.symmetric, self.started = self.model.variables.symmetric, time.monotonic()
+        self.either = self.wanted | self.wanted[::-1] if self.symmetric else self.wanted
+        run_job(walk, progress, max_time=budget.seconds_left)
+        if walk.outgrown:
+            raise ValueError("The walkers met energies that the fit had not. Fit with a lower tol.")
+        if not walk.converged:
+            raise self._too_few_trips()
 
     def from_wanted(self, n: int) -> Array:
         """Return states that are uniform on all the wanted levels together."""
-        state, symmetric = self.state, self.model.variables.symmetric
-        boosted = self.wanted | self.wanted[::-1] if symmetric else self.wanted
-        odds = TIME_ON_LEVEL / (1 - TIME_ON_LEVEL) / self._time_shares()[boosted].sum()
+        state, boosted = self.state, self.either
+        odds = TIME_ON_LEVELS / (1 - TIME_ON_LEVELS) / self._time_shares()[boosted].sum()
         bias = state.bias[: len(boosted)]
         bias[boosted] += max(math.log(odds), 0)
-        check_every = max(self._length() // 8, 1)
+        check_every, enough = max(self._length() // 8, 1), TRIPS_TO_CONVERGE * state.n_lanes
         state.frozen_at = state.n_partial_sweeps
         for block in state.blocks:
             block.clear_tallies()
-        self._run(check_every, lambda: self._trips() / (TRIPS_TO_CONVERGE * state.n_lanes))
+        most = self.budget.max_steps or 10 * self.walk.n_steps + LEAST_WORK // self.model.step_cost
+        if not self._run(check_every, lambda: self._trips() / enough, most):
+            raise self._too_few_trips()
 
         chances = np.exp(np.minimum(bias[boosted].min() - bias, 0))  # they undo the bias
-        if symmetric:
+        if self.symmetric:
             # A state with an unwanted mirror image is met both as itself and as that image.
             twins = self.wanted.astype(int) + self.wanted[::-1]
             chances *= twins / twins.max()
@@ -87,39 +139,88 @@ class Equilibrium:
                 levels, states = block.level[0], block.states[0].T
                 taken = (block.variable[0] == 0) & (self.rng.random(LANES) < chances[levels])
                 drawn.extend(states[taken & self.wanted[levels]])
-                if symmetric:
-                    mirrored = taken & ~self.wanted[levels]
-                    drawn.extend(self.model.mirror(states[mirrored]))
+                if self.symmetric:
+                    drawn.extend(
+                        self.model.mirror(states[taken & ~self.wanted[levels] & boosted[levels]])
+                    )
             return len(drawn) / n
 
         least = LEAST_SWEEPS_BETWEEN_LOOKS * len(self.model.sweep)
-        self._run(max(math.ceil(TRIPS_BETWEEN_LOOKS * self._trip_length()), least), look)
+        spacing = max(math.ceil(TRIPS_BETWEEN_LOOKS * self._trip_length()), least)
+        self._announce(spacing * n / state.n_lanes / self._time_shares()[boosted].sum())
+        if not self._run(spacing, look, self.budget.max_steps):
+            raise OutOfBudgetError(
+                f"Only {len(drawn)} of {n} were drawn within the budget. Raise max_steps or "
+                "max_time, or ask for fewer."
+            )
         return np.array(drawn)[self.rng.permutation(len(drawn))[:n]]
 
     def from_each(
         self, n: int, quotas: Array, pack: Callable[[Array], Array]
-    ) -> tuple[Array, Array, Array]:
-        """Return about ``n * quotas`` states by level: levels, packed states, and their walkers."""
-        state, shares = self.state, self._time_shares()
-        supply = (shares[self.wanted] / quotas[self.wanted]).min()
+    ) -> tuple[Array, Array, Array, bool]:
+        """Return about ``n * quotas`` states by level: levels, packed states, and their walkers.
+
+        The last value says whether the budget lasted.
+        """
+        state, shares, top = self.state, self._time_shares(), len(quotas) - 1
+        if self.symmetric:
+            # A state serves its mirror image's level too, unless that is its own.
+            quotas = np.maximum(quotas, quotas[::-1]) / (1 + (2 * np.arange(top + 1) != top))
+        quotas = quotas * self.either
+        # Levels that are crossed quickly get more time, so that fewer looks are needed.
+        more = np.maximum(TIME_ON_LEVELS * quotas / quotas.sum() - shares, 0) * (shares > 0)
+        state.bias[: top + 1] += np.log1p(more / np.maximum(shares, 1e-300))
+        shares = (shares + more) / (1 + more.sum())
+        supply = (shares[quotas > 0] / quotas[quotas > 0]).min()
         n_looks = math.ceil(n / state.n_lanes / supply)
-        duration = self._trip_length() * n / state.n_lanes * (1 + state.variables.symmetric)
-        chances = quotas * supply / np.maximum(shares, 1e-300)
+        duration = self._trip_length() * n / state.n_lanes * (1 + more.sum())
+        chances = quotas * n / (n_looks * state.n_lanes) / np.maximum(shares, 1e-300)
         drawn, looks = [], iter(range(1, n_looks + 1))
 
         def look() -> float:
             for index, block in enumerate(state.blocks):
                 levels = block.level[0]
                 lanes = np.flatnonzero(self.rng.random(LANES) < block.share[0] * chances[levels])
-                drawn.append((levels[lanes], pack(block.states[0].T[lanes]), index * LANES + lanes))
+                states, walkers = block.states[0].T[lanes], index * LANES + lanes
+                drawn.append((levels[lanes], pack(states), walkers))
+                if self.symmetric:
+                    images = np.where(2 * levels[lanes] == top, -1, top - levels[lanes])
+                    drawn.append((images, pack(self.model.mirror(states)), walkers))
             return next(looks) / n_looks
 
-        self._run(math.ceil(duration / n_looks), look)
+        self._announce(duration)
+        whole = self._run(math.ceil(duration / n_looks), look, self.budget.max_steps)
+        if not drawn:
+            raise OutOfBudgetError("None was drawn within the budget. Raise max_steps or max_time.")
         levels, states, groups = map(np.concatenate, zip(*drawn, strict=True))
-        return levels, states, groups
+        asked = (levels >= 0) & self.wanted[levels]
+        return levels[asked], states[asked], groups[asked], whole
 
-    def _run(self, spacing: int, look: Callable[[], float]) -> None:
-        run_job(_Stretch(self.walk, spacing, look), self.progress)
+    def _run(self, spacing: int, look: Callable[[], float], max_steps: int | None) -> bool:
+        job = _Stretch(self.walk, spacing, look, max_steps or math.inf)
+        run_job(job, self.progress, max_time=self.budget.seconds_left)
+        return job.fraction >= 1
+
+    def _announce(self, n_partial_sweeps: float) -> None:
+        """Say so if a long wait is ahead, which no bar shows and the user has not limited."""
+        seconds = (time.monotonic() - self.started) * n_partial_sweeps / self.state.n_partial_sweeps
+        limited = self.budget.max_steps or self.budget.deadline < math.inf
+        if seconds > LONG_SECONDS and not (limited or self.progress.enabled):
+            warnings.warn(
+                f"Drawing will take some {seconds / 60:.0f} minutes. verbose=1 shows the progress, "
+                "and max_time limits it.",
+                UserWarning,
+                stacklevel=7,
+            )
+
+    def _too_few_trips(self) -> OutOfBudgetError:
+        poor = self.wanted & (self.walk.credited_trips() < TRIPS_TO_CONVERGE * self.state.n_lanes)
+        levels = self.model.levels.name(np.flatnonzero(poor if poor.any() else self.wanted))
+        return OutOfBudgetError(
+            f"The walkers made too few round trips to E = {levels} in {self.walk.n_steps:,} steps "
+            "to draw from it uniformly. Raise max_steps or max_time, or choose levels that the "
+            "fit measured well."
+        )
 
     def _trips(self) -> int:
         return int(count_trips(self.state.blocks, self.state.variables)[self.wanted].min())
@@ -139,24 +240,24 @@ class Equilibrium:
 
 @contextmanager
 def equilibrium(
-    model: Model, wanted: Array, settings: Settings, steps_of_fit: int, rng: np.random.Generator
+    model: Model, wanted: Array, fit: Fit, budget: Budget, rng: np.random.Generator, exact: bool
 ) -> Iterator[Equilibrium]:
-    """Yield walkers that have made round trips to all the ``wanted`` levels."""
+    """Yield walkers that have made round trips to all the ``wanted`` levels.
+
+    ``from_wanted`` needs them to steer by ``exact`` costs; ``from_each`` weights what it sees.
+    """
+    settings, learned = fit.settings, fit.learned
+    model = model.steering_by(learned.variables) if learned else model
     state = AdaptiveState.start(model, wanted, settings.n_blocks, 1, rng)
-    state.approximate = False  # uniformity needs the walk to see the true energy
-    budget = max(BUDGET_IN_FITS * steps_of_fit, LEAST_WORK // model.step_cost)
+    state.approximate = state.approximate and not exact
+    if learned:
+        learned.hand_to(state, model)
+    auto = max(BUDGET_IN_FITS[bool(fit.converged)] * fit.n_steps, LEAST_WORK // model.step_cost)
+    shown = settings.verbose if budget.verbose is None else budget.verbose
     with (
         Workers(settings.n_jobs, settings.n_blocks, model, not model.holds_gil) as workers,
-        Progress("Drawing", settings.verbose) as progress,
+        Progress("Drawing", shown) as progress,
     ):
         # Any finite error will do: what counts is the round trips behind it.
-        walk = AdaptiveWalk(model, state, workers, 1e9, budget, wanted)
-        run_job(walk, progress)
-        if walk.outgrown:
-            raise ValueError("The walkers met energies that the fit had not. Fit with a lower tol.")
-        if not walk.converged:
-            raise ValueError(
-                f"The walkers made too few round trips to the level in {budget:,} steps, so it "
-                "cannot be drawn from uniformly. Choose a level that the fit measured well."
-            )
-        yield Equilibrium(walk, progress, rng)
+        walk = AdaptiveWalk(model, state, workers, 1e9, budget.max_steps or auto, occupied=wanted)
+        yield Equilibrium(walk, budget, progress, rng)

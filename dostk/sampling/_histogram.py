@@ -108,3 +108,11 @@ def too_rare(log_density: Array, n_values: int, floors: tuple[float, float]) -> 
     shares = log_sum(cells, axis=1)
     upper = (np.arange(len(shares)) > quantile(shares, 0.5)) & (shares < floors[1])
     return (((cells < floors[0]) | upper[:, None]) & (cells > -np.inf)).ravel()
+
+
+def beyond_floors(log_density: Array, n_values: int, floors: tuple[float, float]) -> Array:
+    """Mark the cells that are too rare, and the unseen ones whose nearest found cell is."""
+    rare = too_rare(log_density, n_values, floors).reshape(-1, n_values)
+    if not rare.any():
+        return rare.ravel()
+    return rare[nearest(log_density.reshape(rare.shape) > -np.inf)[1]].ravel()

@@ -4,9 +4,11 @@
 #   void model_begin(Model*, Cursor*, const int32_t* plan, const Guide*)
 #       Start a partial sweep. `plan` is a row of Sweep.plans.
 #   vint model_propose(Model*, Cursor*, Py_ssize_t site, const Guide*, Proposal*)
-#       Think of a move at this site in every lane, and return the cost after it.
+#       Think of a new value for this site in every lane, and return the cost after it.
 #   void model_commit(Model*, Cursor*, Py_ssize_t site, vmask accepted)
 #   int model_end(Model*, Cursor*) except -1
+#   int model_refresh(Model*) except -1
+#       Work out anew whatever is derived from the states, which have been overwritten.
 #   vint model_cost(Model*, const Guide*)
 #       The cost as the states stand, between partial sweeps.
 #   vint model_second(Model*)
@@ -17,7 +19,7 @@
 # A cost is an integer function of the state alone. The Cursor lives for one partial sweep, in
 # registers; it may hold an accepted move until the next proposal applies it.
 
-from libc.stdint cimport int8_t, int32_t, int64_t, uint32_t
+from libc.stdint cimport int8_t, int32_t, int64_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 from vector cimport *
 
@@ -33,6 +35,7 @@ cdef struct Guide:
 
 cdef struct Proposal:
     Stream* stream  # for moves that need random numbers
+    vint value  # out: of the site after the move
     vint second  # in: the value on the second axis; out: the value after the move
     vfloat log_ratio  # out: of the volumes after and before, if they differ
 

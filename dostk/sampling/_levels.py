@@ -97,6 +97,11 @@ class Levels:
         off_grid = parts[1:-1, :, 1] > 0
         return self.moments(parts)[1][1:-1][off_grid & self.on_grid]
 
+    def lie_outside(self, numbers: Array) -> bool:
+        """Say whether any of these levels is one that should stay empty."""
+        ends = [0] if self.open_top else [0, self.count - 1]
+        return bool(self.shift and np.isin(numbers, ends).any())
+
     def are_outgrown(self, visits: Array | None, moments: Array) -> bool:
         """Say whether the tallies of parts show an energy out of range, or off the grid."""
         if visits is None:

@@ -1,10 +1,12 @@
 """What a model tells the sampler. ``docs/development.md`` shows how to add one."""
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from functools import cached_property
 from itertools import pairwise
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -48,6 +50,10 @@ class Walkers(Protocol):
 
     def costs(self) -> Array: ...
 
+    def locate(self, rows: Array, keys: Array) -> tuple[Array, Array, Array]: ...
+
+    def neighbours(self, rows: Array, index: int, seeds: Array) -> tuple[Array, Array, Array]: ...
+
     def anneal(self, seeds: Array, beta: float, first: int, count: int) -> None: ...
 
     def walk(self, block: Any, tables: Any, window: int, first: int, count: int) -> None: ...
@@ -68,13 +74,23 @@ class Model(ABC):
     holds_gil = False
     # Unbiased time per level, in units of the biased time of one. It falls on the peak, and keeps
     # the probabilities and moments precise.
-    bulk_effort = 2.0
+    bulk_effort = 1.0
     # The factor by which a round of learning is longer than the last, if that found new levels.
     exploring_growth = 1.1
     # Cells with a lower log share than the first are not measured, nor are levels above the bulk
     # with a lower one than the second.
     floors = -math.inf, -math.inf
     deepest: float | None = None  # overrides ``rarest``
+
+    @property
+    def pair_moves(self) -> bool:
+        """Whether every other sweep flips two sites at once."""
+        return False
+
+    @property
+    def guide_period(self) -> int:
+        """If not 0, the guides refine the energy, with this many bins from level to level."""
+        return 0
 
     @property
     def rarest(self) -> float:
@@ -101,6 +117,23 @@ class Model(ABC):
     def mirror(self, states: Array) -> Array:
         """If ``variables.symmetric``, return the states as far from the top as these are high."""
         raise TypeError(f"{type(self).__name__} has no symmetry.")
+
+    @cached_property
+    def state_bytes(self) -> int:
+        return self.draw(np.random.default_rng(0)).nbytes
+
+    def steering_by(self, variables: CollectiveVariables) -> Self:
+        """Return this model with the guides of a checkpoint, which may be an earlier release's."""
+        if np.array_equal(variables.table, self.variables.table):
+            return self
+        model = copy.copy(self)
+        model.variables = variables
+        return model
+
+    def spare_walkers(self, approximate: bool) -> Walkers:
+        """Return walkers on states that are there to be overwritten."""
+        state = self.draw(np.random.default_rng(0))
+        return self.walkers(np.repeat(state[:, None], LANES, axis=1), approximate)
 
     def levels_of(self, states: Array) -> Array:
         """Return the level of each row, as the kernel counts it."""

@@ -1,15 +1,16 @@
 """What a run has found when it stops, converged or not."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from dostk._simd.arrays import Array
-from dostk.sampling._adaptive import TRIPS_TO_CONVERGE, AdaptiveWalk
+from dostk.sampling._adaptive import AdaptiveWalk
 from dostk.sampling._constants import N_KEPT
-from dostk.sampling._histogram import log_sum, too_rare
-from dostk.sampling._levels import Levels
+from dostk.sampling._histogram import too_rare
+from dostk.sampling._learned import Learned
+from dostk.sampling._unfinished import describe_doubt, earned, suggest_range
+from dostk.sampling._walkers import NO_RANK
 
 N_TYPICAL = 63
 
@@ -35,6 +36,9 @@ class Outcome(NamedTuple):
     outgrown_parts: Array | None = None  # the parts, if they show that the levels do not fit
     cell_deviations: Array | None = None
     too_rare: Array | None = None  # marks cells that were met, but lie beyond the model's floors
+    n_seen: Array | None = None  # by energy: distinct states, or fewer
+    advice: str = ""  # an energy_range that the same budget would do
+    learned: Learned | None = None
 
     def measured(self) -> Array:
         found = self.log_share > -np.inf
@@ -45,69 +49,68 @@ class Outcome(NamedTuple):
 
 
 def conclude(walk: AdaptiveWalk, resumed_from: int, rng: np.random.Generator) -> Outcome:
-    state, shape = walk.state, (-1, walk.state.variables.n_values)
+    state, model, shape = walk.state, walk.model, walk.state.wanted.shape
     estimate = latest = state.estimate(detailed=True)
+    if not walk.converged:
+        estimate = earned(walk, latest)
     log_share, se, se_by_energy = estimate.log_share, estimate.se, estimate.se_by_energy
-    doubt, deviations = "", estimate.deviations
+    rare = too_rare(log_share, shape[1], model.floors)
+    judged, doubt, advice = walk.judged(log_share > -np.inf, log_share), "", ""
     if not walk.converged:
-        if estimate.gaps:
-            pairs = ", ".join(f"{gap} and {gap + 1}" for gap in estimate.gaps)
+        if latest.gaps:
+            pairs = ", ".join(f"{gap} and {gap + 1}" for gap in latest.gaps)
             doubt = f"Windows {pairs} do not overlap yet, so they were left out; try fewer. "
-        earlier = state.fallback
-        if earlier and (estimate.gaps or earlier.n_partial_sweeps > estimate.n_partial_sweeps):
-            estimate = earlier
-        # A level gets an error bar only on the evidence that convergence asks for. With fewer
-        # round trips, the walkers may agree with each other and all have missed its main basin.
-        rough = state.updated_histogram().log_density[: len(log_share)]
-        rough = np.where(walk.known & (rough == -np.inf), walk.model.rarest, rough)
-        settled = (estimate.trips >= TRIPS_TO_CONVERGE * state.n_lanes) & np.isfinite(estimate.se)
-        log_share = np.where(settled, estimate.log_share, rough)
-        shift = log_sum(log_share)
-        log_share = log_share - shift
-        unsettled = np.exp(log_share[~settled]).sum() + abs(shift)
-        se = np.where(settled, np.hypot(estimate.se, unsettled), np.inf)
-        deviations = estimate.deviations
-        if deviations is not None:
-            deviations = np.pad(deviations, ((0, 0), (0, 1)), constant_values=unsettled)
-    rare = too_rare(log_share, shape[1], walk.model.floors)
-    judged = walk.judged(log_share > -np.inf, log_share)
-    if not walk.converged:
-        se_by_energy = np.where((log_share > -np.inf) & ~rare, se, 0).reshape(shape).max(axis=1)
-        doubtful = (judged & (se > walk.tol)).reshape(shape)
-        doubt += _describe_doubt(walk.model.levels, doubtful, se[judged])
-    trips = int(estimate.trips[judged].min())
+        doubt += describe_doubt(walk, estimate, judged)
+        advice = suggest_range(walk, estimate, judged)
+    typical = _choose_typical(walk, rng)
     extremes = [block.extremes for block in state.blocks if block.extremes is not None]
     return Outcome(
         log_share=log_share.reshape(shape),
         se=se.reshape(shape),
         se_by_energy=se_by_energy,
-        typical=_choose_typical(walk, rng),
-        status=Status(walk.converged, walk.n_steps, trips, resumed_from),
+        typical=typical,
+        status=Status(
+            walk.converged, walk.n_steps, int(estimate.trips[judged].min()), resumed_from
+        ),
         finished=walk.is_finished(),
         doubt=doubt,
-        deviations=deviations,
+        deviations=estimate.deviations,
         parts=estimate.parts,
-        extremes=np.concatenate(extremes) if extremes else None,
+        extremes=np.concatenate([*extremes, state.known.outermost(shape[1])]) if extremes else None,
         outgrown_parts=latest.parts if walk.has_outgrown() else None,
-        cell_deviations=estimate.cell_deviations if walk.converged else None,
+        cell_deviations=estimate.cell_deviations,
         too_rare=rare.reshape(shape),
+        n_seen=_count_seen(walk, log_share, typical),
+        advice=advice,
+        learned=Learned.of(model, state),
     )
 
 
-def _describe_doubt(levels: Levels, doubtful: Array, se: Array) -> str:
-    numbers = np.flatnonzero(doubtful.any(axis=1))
-    if not len(numbers):
-        return "All levels are near tol, but the final check was not reached."
-    worst = "unknown" if se.max() == math.inf else f"{se.max():.2g}"
-    return (
-        f"Doubtful levels: {levels.name(numbers)} (largest standard error: {worst}). "
-        "Levels beyond those found may exist."
-    )
+def _count_seen(walk: AdaptiveWalk, log_share: Array, typical: Array) -> Array:
+    shape, state = walk.state.wanted.shape, walk.state
+    counts = np.maximum(state.known.counts(len(log_share)), log_share > -np.inf)
+    counts = counts.reshape(shape).sum(axis=1)
+    best = np.where(counts > 0, state.ranks(), NO_RANK).argmin()
+    if state.ranks()[best] == min(_best_ranks(walk)):
+        counts[best] = max(counts[best], len({row.tobytes() for row in typical}))
+    return counts
+
+
+def _best_ranks(walk: AdaptiveWalk) -> tuple[int, int]:
+    """Return the best rank of a level among the kept states, and among the known ones."""
+    state = walk.state
+    cells = state.known.cells[walk.proven[state.known.cells]]
+    known = state.ranks()[cells // state.variables.n_values].min(initial=NO_RANK)
+    return min(block.kept_rank.min() for block in state.blocks), known
 
 
 def _choose_typical(walk: AdaptiveWalk, rng: np.random.Generator) -> Array:
     """Draw from the walkers' reservoirs, each in proportion to its time at the best level."""
-    blocks, model = walk.state.blocks, walk.model
+    state, blocks, model = walk.state, walk.state.blocks, walk.model
+    kept_rank, known_rank = _best_ranks(walk)
+    if known_rank < kept_rank:
+        best = state.ranks()[state.known.cells // state.variables.n_values] == known_rank
+        return state.known.states[rng.choice(np.flatnonzero(best), N_TYPICAL)]
     ranks = np.concatenate([block.kept_rank.ravel() for block in blocks])
     mass = np.concatenate([block.kept_mass.ravel() for block in blocks])
     mass = np.repeat((mass + 1e-300) * (ranks == ranks.min()), N_KEPT)

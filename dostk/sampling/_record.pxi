@@ -8,13 +8,19 @@ cdef inline void copy_state(state_t* out, const Walk* walk, int lane) noexcept n
 
 
 cdef inline void count_trip(const Walk* walk, int lane, int32_t level) noexcept nogil:
-    """Count the first arrival at this level since the walker last crossed the bulk."""
+    """Count the first arrival at this level since the walker last crossed the bulk.
+
+    A jump proves nothing of the way there, so in listed cells the plain lanes stand for all.
+    """
     cdef int32_t* stamp = walk.stamps + (walk.replica[lane] * walk.n_levels + level) * LANES + lane
     cdef int32_t marks = walk.landmarks[level], passed = walk.passed[lane] | marks
     cdef bint crossed = passed == 15
+    cdef int weight = 1
+    if walk.listed != NULL and walk.listed[level]:
+        weight = <int>LANES // <int>N_PLAIN_LANES if lane < N_PLAIN_LANES else 0
     walk.passed[lane] = marks if crossed else passed
     walk.excursion[lane] = (walk.excursion[lane] + crossed) & 0x3fffffff
-    walk.trips[level] += stamp[0] != walk.excursion[lane]
+    walk.trips[level] += weight * (stamp[0] != walk.excursion[lane])
     stamp[0] = walk.excursion[lane]
 
 

@@ -28,7 +28,7 @@ class _Entropies:
 
     def _freeze(self, n_dimensions: int) -> None:
         check_int("n_weights", self.n_weights)
-        for name in ("entropy", "entropy_se", "counts"):
+        for name in ("entropy", "entropy_se", "counts", "entropy_lower_bound"):
             if getattr(self, name, None) is not None:
                 array = np.array(getattr(self, name), np.int64 if name == "counts" else np.float64)
                 if array.ndim != n_dimensions or array.shape != np.shape(self.entropy):
@@ -82,7 +82,7 @@ class _Entropies:
 @stored(
     "DensityOfStates",
     "entropy entropy_se n_weights counts energies bin_edges log_volume quantity",
-    "approximate _spectrum",
+    "approximate entropy_lower_bound _spectrum",
 )
 @dataclass(frozen=True, eq=False, repr=False)
 class DensityOfStates(_Entropies):
@@ -114,6 +114,9 @@ class DensityOfStates(_Entropies):
         What the energy is.
     approximate : bool, default=False
         True if it comes from a theory and is no measurement; ``entropy_se`` is then NaN.
+    entropy_lower_bound : ndarray of shape (n_levels,) or None
+        Of a sampled result: the log of the number of distinct states that were seen. It is
+        rigorous, and near the entropy on levels of a few hundred states or fewer.
 
     Examples
     --------
@@ -133,6 +136,7 @@ class DensityOfStates(_Entropies):
     log_volume: Any = None
     quantity: str = "errors"
     approximate: bool = False
+    entropy_lower_bound: Array | None = None
     _spectrum: Spectrum | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
@@ -313,6 +317,11 @@ class JointDensityOfStates(_Entropies):
     def energies(self) -> Array:
         """The levels along the first axis."""
         return self.marginal.energies
+
+    @property
+    def min_energy(self) -> Any:
+        """The lowest level found at any value, also outside ``value_range``."""
+        return self.marginal.min_energy
 
     @property
     def log_volume(self) -> float:

@@ -1,5 +1,7 @@
 """A whole run: its settings, its checkpoint, its workers, and the warning if it falls short."""
 
+import math
+import time
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, Self, TypeVar
@@ -43,7 +45,7 @@ class Settings(NamedTuple):
     n_blocks: int
     n_windows: int
     max_steps: int | None  # None is "auto"
-    max_time: float | None
+    deadline: float  # on the monotonic clock
     checkpoint_dir: PathLike | None
     n_jobs: int | None
     random_state: RandomState
@@ -54,10 +56,7 @@ class Settings(NamedTuple):
     def of(cls, estimator: Any) -> Self:
         walkers = AUTO_WALKERS if is_auto(estimator.n_walkers) else estimator.n_walkers
         windows = 1 if is_auto(estimator.n_windows) else estimator.n_windows
-        steps, seconds = estimator.max_steps, estimator.max_time
-        whole = int(steps) if isinstance(steps, float) and steps.is_integer() else steps
-        if seconds is not None:
-            check_real("max_time", seconds, 0, strict=True, also="None")
+        steps, seconds = check_budget(estimator.max_steps, estimator.max_time)
         count_jobs(estimator.n_jobs)
         check_checkpointing(estimator.checkpoint_dir, estimator.random_state)
         return cls(
@@ -65,19 +64,31 @@ class Settings(NamedTuple):
             tol=check_real("tol", estimator.tol, 0, strict=True),
             n_blocks=-(-check_int("n_walkers", walkers, 1, MAX_WALKERS, "'auto'") // LANES),
             n_windows=check_int("n_windows", windows, 1, MAX_WINDOWS, "'auto'"),
-            max_steps=None if is_auto(steps) else check_int("max_steps", whole, also="'auto'"),
-            max_time=seconds,
+            max_steps=steps,
+            deadline=time.monotonic() + (seconds or math.inf),
             checkpoint_dir=estimator.checkpoint_dir,
             n_jobs=estimator.n_jobs,
             random_state=estimator.random_state,
             verbose=check_verbose(estimator.verbose),
-            stop=(estimator.tol, steps),
+            stop=(estimator.tol, estimator.max_steps),
         )
+
+    @property
+    def seconds_left(self) -> float:
+        return max(self.deadline - time.monotonic(), 0.0)
 
     def budget(self, model: Model, n_lanes: int = LANES) -> int:
         """Return the most proposals, for a schedule that fills ``n_lanes`` of the vectors."""
         auto = AUTO_WORK // model.step_cost // (LANES // n_lanes)
         return min(self.max_steps or auto, 2**62)
+
+
+def check_budget(steps: Any, seconds: Any) -> tuple[int | None, float | None]:
+    """Return ``max_steps``, with None for "auto", and ``max_time``."""
+    if seconds is not None:
+        check_real("max_time", seconds, 0, strict=True, also="None")
+    whole = int(steps) if isinstance(steps, float) and steps.is_integer() else steps
+    return None if is_auto(steps) else check_int("max_steps", whole, also="'auto'"), seconds
 
 
 class Schedule(Job, Protocol):
@@ -91,18 +102,25 @@ S = TypeVar("S", bound=Schedule)
 
 
 def run_adaptive(
-    model: Model, wanted: Array, settings: Settings, known: Array | None = None
+    model: Model,
+    wanted: Array,
+    settings: Settings,
+    init: Array | None = None,
+    key: Array | None = None,
 ) -> Outcome:
-    """Sample until the ``wanted`` cells of the energy reach ``tol``, or the budget is spent."""
+    """Sample until the ``wanted`` cells of the energy reach ``tol``, or the budget is spent.
+
+    ``init`` are known states, and ``key`` those of them that the model does not imply.
+    """
     n_blocks, n_windows, budget = settings.n_blocks, settings.n_windows, settings.budget(model)
     _check_memory(model, n_blocks * n_windows * LANES)
     rng = make_generator(settings.random_state, "walk")
     choosing = rng.spawn(1)[0]
     with Workers(settings.n_jobs, n_blocks, model, not model.holds_gil) as workers:
         walk, resumed_from = resume_and_run(
-            lambda state: AdaptiveWalk(model, state, workers, settings.tol, budget, known),
+            lambda state: AdaptiveWalk(model, state, workers, settings.tol, budget, init),
             AdaptiveState.start(model, wanted, n_blocks, n_windows, rng),
-            (model, wanted, (n_blocks, n_windows)),
+            (model, wanted, (n_blocks, n_windows, *([] if key is None else [fingerprint(key)]))),
             settings,
             CLUSTER_SLICE_SECONDS if workers.remote else SLICE_SECONDS,
         )
@@ -138,22 +156,36 @@ def resume_and_run(
             progress,
             first_slice=2 * 10**4 // model.step_cost,
             slice_seconds=slice_seconds,
-            max_time=settings.max_time,
+            max_time=settings.seconds_left,
             checkpoint=checkpoint,
         )
     return walk, resumed_from
 
 
 def check_outcome(
-    outcome: Outcome, model: Model, wanted: Array, title: str, ranges: dict[str, Any], noun: str
+    outcome: Outcome,
+    model: Model,
+    wanted: Array,
+    title: str,
+    ranges: dict[str, Any],
+    noun: str,
+    hidden: str = "",
 ) -> bool:
-    """Say whether the run gave what was asked, and warn if not. ``ranges`` are the user's."""
+    """Say whether the run gave what was asked, and warn if not.
+
+    ``ranges`` are the user's, and ``hidden`` is a reason to believe that levels were missed.
+    """
     limit = "max_steps" if outcome.finished else "max_time"
     if not outcome.status.converged:
         message = (
             f"{title} reached {limit} after {outcome.status.n_steps:,} steps, before it converged. "
             f"{outcome.doubt} Raise {limit} or tol, or narrow {' or '.join(ranges)}."
         )
+        if outcome.advice:
+            message += f" This budget should do for {outcome.advice}."
+        message = f"{message} {hidden}".strip()
+    elif hidden:
+        message = hidden
     elif not outcome.measured()[wanted].any():
         found = np.flatnonzero(outcome.measured().any(axis=1))
         asked = " and ".join(f"{name}={ends}" for name, ends in ranges.items() if ends is not None)
@@ -170,7 +202,7 @@ def check_outcome(
 
 
 def _check_memory(model: Model, n_walkers: int) -> None:
-    variables, state = model.variables, model.draw(np.random.default_rng(0)).nbytes
+    variables, state = model.variables, model.state_bytes
     tallies = 8 * (variables.n_cells + variables.n_energies * variables.n_parts)
     each = model.working_bytes + (1 + N_KEPT) * state + tallies
     advice = "Lower n_walkers or n_windows."

@@ -2,23 +2,29 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from dostk._io.schema import stored
 from dostk._simd.arrays import LANES, Array
-from dostk.sampling._estimate import Estimate, measure
+from dostk.sampling._estimate import Estimate, Pool, count_trips, measure, pooled, reweight
 from dostk.sampling._histogram import Histogram, log_sum, quantile, updated
+from dostk.sampling._known import KnownStates, listed_cells
 from dostk.sampling._model import Model
 from dostk.sampling._variables import CollectiveVariables
 from dostk.sampling._walkers import Block, Tables
 from dostk.sampling._windows import WALL_SLOPE, join, overlap_visits
+
+# The first round has no bias. It is long enough to give the bulk error bars, whatever follows.
+UNBIASED_SWEEPS, LONGEST_UNBIASED = 96, 1024
 
 
 @stored(
     "AdaptiveState",
     "variables wanted blocks histogram bias outside approximate round_end round_length",
     "n_partial_sweeps frozen_at next_review phase error least_earlier_error fallback",
+    "known searched_at n_searched_cells pool",
 )
 @dataclass(eq=False)
 class AdaptiveState:
@@ -31,6 +37,7 @@ class AdaptiveState:
     bias: Array
     outside: Array  # (n_windows, n_cells): distances from the windows, all 0 while learning
     approximate: bool
+    known: Any  # KnownStates; None in a checkpoint of format version 1
     round_end: int  # this and the next four count partial sweeps
     round_length: int  # of the last round of learning
     n_partial_sweeps: int = 0
@@ -40,6 +47,9 @@ class AdaptiveState:
     error: float = math.inf  # the largest standard error, at the end of a round of measuring
     least_earlier_error: float = math.inf
     fallback: Estimate | None = None  # from the longest stretch under an earlier bias
+    pool: Pool | None = None  # from all stretches under earlier biases
+    searched_at: int = 0
+    n_searched_cells: int = 0  # how many had been found by then
 
     @classmethod
     def start(
@@ -60,7 +70,8 @@ class AdaptiveState:
             bias=np.zeros(variables.n_cells, np.float32),
             outside=np.zeros((n_windows, variables.n_cells), np.int32),
             approximate=model.can_approximate,
-            round_end=first_round,
+            known=KnownStates.none(model),
+            round_end=max(first_round, min(UNBIASED_SWEEPS * len(model.sweep), LONGEST_UNBIASED)),
             round_length=first_round,
         )
 
@@ -77,6 +88,13 @@ class AdaptiveState:
         """Mark the energy's cells that the histogram knows of."""
         return self.histogram.log_density[: self.variables.n_levels] > -np.inf
 
+    @property
+    def met(self) -> Array:
+        """Mark those too that have been visited since."""
+        n_levels = self.variables.n_levels
+        visits = np.sum([block.visits[:, :n_levels].sum(axis=(0, 2)) for block in self.blocks], 0)
+        return self.found | (self.variables.fold(visits) > 0)
+
     def ranks(self) -> Array:
         """Order the energies: the wanted ones from the lowest up, then the rest by nearness."""
         return _rank(self.wanted.max(axis=1))
@@ -91,9 +109,21 @@ class AdaptiveState:
         return np.asarray(found & (ranks <= worst))
 
     def estimate(self, detailed: bool = False) -> Estimate:
-        windows = self.outside[:1] if self.phase == "learning" else self.outside
         length = self.n_partial_sweeps - self.frozen_at
-        return measure(self.blocks, self.variables, self.bias, windows, length, detailed)
+        return measure(self.blocks, self.variables, self.bias, self._windows(), length, detailed)
+
+    def updated_pool(self) -> Pool | None:
+        """Return the pool with the present tallies taken in."""
+        log_shares = reweight(self.blocks, self.variables, self.bias, self._windows())[0]
+        return pooled(self.pool, log_shares, count_trips(self.blocks, self.variables))
+
+    def _windows(self) -> Array:
+        return self.outside[:1] if self.phase == "learning" else self.outside
+
+    def learn_of(self, model: Model, states: Array) -> None:
+        """Add to the known states, whatever their cells."""
+        new = KnownStates.of(model, states, self.approximate)
+        self.known = self.known.joined(new, np.zeros(self.variables.n_levels), 2**62)
 
     def updated_histogram(self) -> Histogram:
         """Return the histogram with the present tallies taken in."""
@@ -106,7 +136,7 @@ class AdaptiveState:
             moves = moves / (total + 1e-300) * joined
         return updated(self.histogram, self.variables, self.bias, joined, moves)
 
-    def tables(self) -> Tables:
+    def tables(self, model: Model) -> Tables:
         variables = self.variables
         density = variables.split(self.histogram.log_density)[0]
         energy, value = np.indices(density.shape)
@@ -119,12 +149,15 @@ class AdaptiveState:
         if variables.symmetric:
             ranks = np.minimum(ranks, ranks[::-1])
         bias = variables.split(self.bias)[0]
+        walled = (self.bias - WALL_SLOPE * self.outside).astype(np.float32)
         return Tables(
+            variables=variables,
             approximate=self.approximate,
-            bias=(self.bias - WALL_SLOPE * self.outside).astype(np.float32),
+            bias=walled,
             landmarks=landmarks.ravel(),
             ranks=ranks.astype(np.int32).ravel(),
             keep_weights=np.exp(bias.min(axis=1, keepdims=True) - bias).ravel(),
+            jumps=self.known.jumps(listed_cells(density.ravel(), model), walled, self.approximate),
         )
 
 

@@ -14,11 +14,12 @@ cdef struct Walk:
     int n_variables
     int32_t n_values
     Py_ssize_t n_levels, n_sites
-    const state_t* states
+    state_t* states
     # Tables and Block document the rest.
     const float* bias
     const int32_t* landmarks
     const int32_t* ranks
+    const int32_t* listed  # NULL if there are no jumps
     const float* keep_weights
     int32_t* variable
     int32_t* cell
@@ -157,4 +158,6 @@ cdef int partial_sweep(
 
 
 include "_record.pxi"
+include "_known.pxi"
+include "_pairs.pxi"
 include "_walkers.pxi"

@@ -16,13 +16,14 @@ cdef class BaseWalkers:
     cdef const int32_t[:, ::1] plans
     cdef const int32_t[:, ::1] variables
     cdef int32_t n_values
+    cdef bint pair_moves
 
     def __init__(
         self, model, state_t[:, ::1] states not None, const int32_t[:, ::1] variables not None
     ):
         cdef Py_ssize_t index
         self.states, self.plans, self.variables = states, model.sweep.plans, variables
-        self.n_values = model.variables.n_values
+        self.n_values, self.pair_moves = model.variables.n_values, model.pair_moves
         expect(states.shape[0] == model.n_sites and states.shape[1] == LANES, "states")
         expect(0 < variables.shape[0] <= MOST_VARIABLES, "collective variables")
         expect(variables.shape[1] == N_COLUMNS, "collective variables")
@@ -38,6 +39,68 @@ cdef class BaseWalkers:
         cdef vint cost = model_cost(&self.model, &variable.guide)
         v_store(&costs[0], model_exact(&self.model, cost, &second))
         return np.asarray(costs)
+
+    def locate(self, const state_t[:, ::1] rows not None, const uint64_t[::1] keys not None):
+        """Return each row's hash, and its cell of the energy: exactly, and as walkers steer by it.
+
+        This and ``neighbours`` overwrite the states.
+        """
+        cdef Py_ssize_t n_padded = len(rows) + LANES, batch, first, lane
+        cdef uint64_t[::1] hashes = np.empty(n_padded, np.uint64)
+        cdef int32_t[:, ::1] cells = np.empty((2, n_padded), np.int32)
+        expect(rows.shape[1] == len(keys) == len(self.states), "states")
+        with nogil:
+            for batch in range((rows.shape[0] + LANES - 1) // LANES):
+                first = batch * LANES
+                self.load(rows, first, &cells[0, first], &cells[1, first])
+                for lane in range(LANES):
+                    hashes[first + lane] = hash_of(&self.states[0, 0], len(keys), &keys[0], lane)
+        return np.asarray(hashes)[:-LANES], *np.asarray(cells)[:, :-LANES]
+
+    def neighbours(
+        self, const state_t[:, ::1] rows not None, int index, uint32_t[:, ::1] seeds not None
+    ):
+        """Try one move at every site of every row, under the variable with this index.
+
+        Return each row's own cell of the energy; and by (row // 16, site, row % 16), the cell after
+        the move and the site's new value.
+        """
+        cdef Py_ssize_t n_batches = (len(rows) + LANES - 1) // LANES, batch, number
+        shape = n_batches, len(self.states), LANES
+        cdef int32_t[:, ::1] own = np.empty((2, n_batches * LANES), np.int32)
+        cdef int32_t[:, :, ::1] cells = np.empty(shape, np.int32)
+        cdef state_t[:, :, ::1] values = np.empty(shape, np.asarray(rows).dtype)
+        expect(rows.shape[1] == len(self.states) and 0 <= index < len(self.variables), "states")
+        expect(seeds.shape[0] == 4 and seeds.shape[1] == LANES, "random streams")
+        cdef Stream stream = load_stream(&seeds[0, 0])
+        cdef Variable variable = variable_number(&self.variables[0, 0], index)
+        cdef vint second
+        with nogil:
+            for batch in range(n_batches):
+                self.load(rows, batch * LANES, &own[0, batch * LANES], &own[1, batch * LANES])
+                second = model_second(&self.model)
+                for number in range(self.plans.shape[0]):
+                    look_around(&self.model, &stream, self.plan(number), &variable, self.n_values,
+                                second, &cells[batch, 0, 0], &values[batch, 0, 0])
+        store_stream(&seeds[0, 0], &stream)
+        return np.asarray(own)[0, :len(rows)], np.asarray(cells), np.asarray(values)
+
+    cdef int load(
+        self, const state_t[:, ::1] rows, Py_ssize_t first, int32_t* exact, int32_t* steering
+    ) except -1 nogil:
+        """Take on sixteen rows, repeating the last if need be, and write their cells."""
+        cdef Variable energy = variable_number(&self.variables[0, 0], 0)
+        cdef int lane
+        for lane in range(LANES):
+            put_state(&self.states[0, 0], rows.shape[1],
+                      &rows[min(first + lane, rows.shape[0] - 1), 0], lane)
+        model_refresh(&self.model)
+        cdef vint second = model_second(&self.model)
+        cdef vint cost = model_cost(&self.model, &energy.guide)
+        v_store(steering, cell_of(&energy, cost, second, self.n_values))
+        cost = model_exact(&self.model, cost, &second)
+        v_store(exact, cell_of(&energy, cost, second, self.n_values))
+        return 0
 
     def anneal(self, uint32_t[:, ::1] seeds not None, float beta, int64_t first, int64_t count):
         """Make partial sweeps with the weight exp(-beta * cost)."""
@@ -64,7 +127,9 @@ cdef class BaseWalkers:
         cdef uint32_t[:, ::1] seeds = block.streams[window]
         expect(seeds.shape[0] == 4 and seeds.shape[1] == LANES, "random streams")
         cdef Walk walk
+        cdef Known known
         self.point_at_tables(&walk, tables, window)
+        self.point_at_known(&walk, &known, tables.jumps, window)
         self.point_at_block(&walk, block, window)
         self.point_at_parts(&walk, block)
 
@@ -73,13 +138,19 @@ cdef class BaseWalkers:
         cdef Variable variable = variable_of_lanes(&walk)
         cdef vint second, n_moves, cost
         cdef const int32_t* plan
-        cdef int64_t index
+        cdef int64_t index, n_plans = self.plans.shape[0]
         with nogil:
             second, cost = model_second(model), model_cost(model, &variable.guide)
             v_store(walk.cell, cell_of(&variable, cost, second, walk.n_values))
             for index in range(first, first + count):
                 plan = self.plan(index)
-                partial_sweep(model, &walk, &stream, plan, &second, &n_moves, NULL)
+                if known.count and index % (<int>SWEEPS_PER_JUMP * n_plans) == 0:
+                    if jump(model, &walk, &known, &stream):
+                        second = model_second(model)
+                if self.pair_moves and index // n_plans % 2:
+                    pair_sweep(model, &walk, &stream, plan, &n_moves)
+                else:
+                    partial_sweep(model, &walk, &stream, plan, &second, &n_moves, NULL)
                 observe(model, &walk, &stream, second, n_moves, plan[1])
         store_stream(&seeds[0, 0], &stream)
 
@@ -102,6 +173,22 @@ cdef class BaseWalkers:
         expect(len(keep_weights) == len(landmarks) == len(ranks) == walk.n_levels, "tables")
         walk.bias, walk.keep_weights = &bias[window, 0], &keep_weights[0]
         walk.landmarks, walk.ranks = &landmarks[0], &ranks[0]
+        return 0
+
+    cdef int point_at_known(self, Walk* walk, Known* known, jumps, Py_ssize_t window) except -1:
+        known.count, walk.listed = 0, NULL
+        if jumps is None:
+            return 0
+        cdef const uint64_t[::1] keys = jumps.keys, hashes = jumps.hashes
+        cdef const state_t[:, ::1] states = jumps.states
+        cdef const int32_t[::1] cells = jumps.cells, listed = jumps.listed
+        cdef const double[::1] cumulative = jumps.cumulative[window]
+        expect(len(hashes) == len(states) == len(cells) == len(cumulative), "known states")
+        expect(states.shape[1] == len(keys) == len(self.states), "known states")
+        expect(len(listed) == walk.n_levels, "known states")
+        known.count, known.keys, known.hashes = len(hashes), &keys[0], &hashes[0]
+        known.states, known.cells, walk.listed = &states[0, 0], &cells[0], &listed[0]
+        known.cumulative = &cumulative[0]
         return 0
 
     cdef int point_at_block(self, Walk* walk, block, Py_ssize_t window) except -1:

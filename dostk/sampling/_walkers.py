@@ -11,19 +11,23 @@ from dostk._runtime.parallel import Workers
 from dostk._simd.arrays import LANES, Array
 from dostk._simd.streams import make_streams
 from dostk.sampling._constants import N_KEPT
+from dostk.sampling._known import Jumps
 from dostk.sampling._model import Model, Walkers
+from dostk.sampling._variables import CollectiveVariables
 
 NO_RANK = 2**30
 
 
 class Tables(NamedTuple):
-    """What a walk holds frozen. The last three are indexed by the energy's cells."""
+    """What a walk holds frozen. Three arrays are indexed by the energy's cells."""
 
+    variables: CollectiveVariables
     approximate: bool  # steer by approximate costs
     bias: Array  # (n_windows, n_cells)
     landmarks: Array  # bits: at or below, and at or above, the median of each axis
     ranks: Array  # walkers keep states from the level of lowest rank that they see
     keep_weights: Array
+    jumps: Jumps | None
 
 
 @stored(
@@ -121,6 +125,7 @@ def advance(
     For a block with one window, a caller may keep the kernel's walkers, to save setting them up.
     """
     if kept is None:
+        model = model.steering_by(tables.variables)
         block = copy.deepcopy(block)  # a cluster may run a task twice, or lend read-only arrays
     n_windows, interval = len(block.states), exchange_interval(model)
     stop = first + count

@@ -135,7 +135,8 @@ cdef inline vint model_propose(
 ) noexcept nogil:
     cdef vint old = v_load8(model.states + site * LANES)
     cdef int lane
-    v_store8(model.values, other_value(old, model.n_states, proposal.stream))
+    proposal.value = other_value(old, model.n_states, proposal.stream)
+    v_store8(model.values, proposal.value)
     if model.has_delta:
         evaluate(model, site, model.proposed)
         for lane in range(LANES):
@@ -166,6 +167,13 @@ cdef inline void model_commit(
 cdef inline int model_end(Model* model, Cursor* cursor) except -1 nogil:
     raise_failure(model)
     return refresh(model, True) if model.has_delta and cursor.ends_sweep else 0
+
+
+cdef int model_refresh(Model* model) except -1 nogil:
+    cdef Py_ssize_t site
+    for site in range(model.n_sites):
+        set_column(model, site, model.states + site * LANES)
+    return refresh(model, False)
 
 
 include "_walk.pxi"

@@ -14,9 +14,11 @@ cdef enum:
 
 
 cdef struct Model:
-    Py_ssize_t n_hidden
+    Py_ssize_t n_visible, n_hidden
     const int32_t* weights  # (visible, hidden)
     const int32_t* biases  # of the visible units, as costs
+    const int32_t* hidden_biases
+    int32_t constant
     float input_unit, costs_per_nat, least_total
     int8_t* states
     int32_t* inputs  # (hidden, LANES)
@@ -67,6 +69,7 @@ cdef inline vint model_propose(
     Model* model, Cursor* cursor, Py_ssize_t site, const Guide* guide, Proposal* proposal
 ) noexcept nogil:
     cursor.change = v_sub(v_set(1), v_left(v_load8(model.states + site * LANES), 1))
+    proposal.value = v_right(v_add(cursor.change, v_set(1)), 1)
     cursor.proposed = v_add(
         v_add_signed(cursor.linear, v_set(-model.biases[site]), v_sign(cursor.change)),
         hidden_cost(model, site, cursor.change, cursor.pending_site, cursor.pending),
@@ -91,29 +94,47 @@ cdef inline int model_end(Model* model, Cursor* cursor) except -1 nogil:
     return 0
 
 
+cdef int model_refresh(Model* model) except -1 nogil:
+    cdef vint linear = v_set(model.constant)
+    cdef int32_t* inputs = model.inputs
+    cdef const int32_t* weights
+    cdef vsign on
+    cdef Py_ssize_t site, unit, n_hidden = model.n_hidden
+    for unit in range(n_hidden):
+        v_store(inputs + unit * LANES, v_set(model.hidden_biases[unit]))
+    for site in range(model.n_visible):
+        on, weights = v_sign(v_load8(model.states + site * LANES)), model.weights + site * n_hidden
+        linear = v_add_signed(linear, v_set(-model.biases[site]), on)
+        for unit in range(n_hidden):
+            v_store(inputs + unit * LANES,
+                    v_add_signed(v_load(inputs + unit * LANES), v_set(weights[unit]), on))
+    v_store(model.linear, linear)
+    v_store(model.cost, v_add(linear, hidden_cost(model, 0, v_set(0), 0, v_set(0))))
+    return 0
+
+
 include "_walk.pxi"
 
 
 @cython.final
 cdef class Walkers(BaseWalkers):
     cdef const int32_t[:, ::1] weights
-    cdef const int32_t[::1] biases
+    cdef const int32_t[::1] biases, hidden_biases
     cdef int32_t[:, ::1] inputs
 
     def __init__(self, model, int8_t[:, ::1] states):
         super().__init__(model, states, model.variables.table)
         self.weights, self.biases = model.integer_weights, model.integer_visible_biases
+        self.hidden_biases = model.integer_hidden_biases
         expect(len(self.weights) == len(self.biases) == len(states), "weights")
-        on = np.asarray(states, np.float64)  # these products are exact
-        inputs = aligned_zeros((self.weights.shape[1], LANES), np.int32)
-        inputs[:] = model.integer_weights.T @ on + model.integer_hidden_biases[:, None]
-        cdef int32_t[::1] linear = np.int32(model.constant - model.integer_visible_biases @ on)
-        self.inputs = inputs
+        expect(self.weights.shape[1] == len(self.hidden_biases), "weights")
+        self.inputs = aligned_zeros((self.weights.shape[1], LANES), np.int32)
 
         cdef Model* own = &self.model
-        own.n_hidden, own.states, own.inputs = len(inputs), &states[0, 0], &self.inputs[0, 0]
+        own.n_visible, own.n_hidden = len(states), len(self.inputs)
+        own.states, own.inputs = &states[0, 0], &self.inputs[0, 0]
+        own.hidden_biases, own.constant = &self.hidden_biases[0], model.constant
         own.weights, own.biases = &self.weights[0, 0], &self.biases[0]
         own.input_unit, own.costs_per_nat = model.input_unit, 1 / model.levels.unit
         own.least_total = model.least_total
-        v_store(own.linear, v_load(&linear[0]))
-        v_store(own.cost, v_add(v_load(own.linear), hidden_cost(own, 0, v_set(0), 0, v_set(0))))
+        model_refresh(own)

@@ -45,7 +45,7 @@ class FreeEnergyModel(SystemModel):
         )
         self.input_unit = float(np.float32((np.abs([least, most]).max() + 1) / LARGEST_COST * 2))
         self.integer_weights = np.rint(weights / self.input_unit).astype(np.int32, order="C")
-        self.integer_hidden_biases = np.rint(hidden / self.input_unit)
+        self.integer_hidden_biases = np.rint(hidden / self.input_unit).astype(np.int32)
         self.step_cost, self.working_bytes = 50 + 15 * len(hidden), 4 * len(hidden)
 
     def adopt(self, levels: Levels) -> None:

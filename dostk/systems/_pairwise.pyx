@@ -10,6 +10,8 @@ cdef struct Model:
     const int32_t* neighbours
     const int32_t* couplings
     const int32_t* fields
+    Py_ssize_t n_sites
+    int32_t constant
     int32_t n_states  # 0 for Ising spins, which are -1 or +1
     int8_t* states
     int32_t[LANES] cost
@@ -53,7 +55,7 @@ cdef inline vint model_propose(
             rise = v_add(rise, agreement(old, other, coupling))
             rise = v_sub(rise, agreement(new, other, coupling))
         cursor.proposed = v_add(cursor.cost, rise)
-    cursor.old, cursor.new = old, new
+    cursor.old, cursor.new, proposal.value = old, new, new
     return cursor.proposed
 
 
@@ -69,13 +71,10 @@ cdef inline int model_end(Model* model, Cursor* cursor) except -1 nogil:
     return 0
 
 
-include "_walk.pxi"
-
-
-cdef void compute_costs(Model* model, Py_ssize_t n_sites, int32_t constant) noexcept nogil:
-    cdef vint cost = v_set(constant), own, other, coupling
+cdef int model_refresh(Model* model) except -1 nogil:
+    cdef vint cost = v_set(model.constant), own, other, coupling
     cdef Py_ssize_t site, k
-    for site in range(n_sites):
+    for site in range(model.n_sites):
         own = v_load8(model.states + site * LANES)
         cost = v_sub(cost, v_mul(own, v_set(model.fields[site])))
         for k in range(model.starts[site], model.starts[site + 1]):
@@ -87,6 +86,10 @@ cdef void compute_costs(Model* model, Py_ssize_t n_sites, int32_t constant) noex
                 else:
                     cost = v_sub(cost, agreement(own, other, coupling))
     v_store(model.cost, cost)
+    return 0
+
+
+include "_walk.pxi"
 
 
 @cython.final
@@ -102,4 +105,5 @@ cdef class Walkers(BaseWalkers):
         self.model.starts, self.model.neighbours = &self.starts[0], &self.neighbours[0]
         self.model.couplings, self.model.fields = &self.couplings[0], &self.fields[0]
         self.model.states, self.model.n_states = &states[0, 0], model.n_colours
-        compute_costs(&self.model, len(states), model.constant)
+        self.model.n_sites, self.model.constant = len(states), model.constant
+        model_refresh(&self.model)

@@ -1,6 +1,7 @@
 """Checkpoints, signals, threads and clusters never change a result."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -34,6 +35,18 @@ X, Y = dostk.datasets.make_teacher(31, 31, random_state=0)
 BITS = np.repeat(np.random.default_rng(0).random((300, 20)) < 0.5, 10, axis=1)
 folder = "."
 print("ready", flush=True)
+"""
+HOLD = """
+import os, time
+write, calls = dostk._runtime.running._write, iter(range(10**9))
+def hold(*arguments):
+    write(*arguments)
+    if next(calls) == 3:
+        open("held", "w").close()
+        while os.path.exists("held"):
+            time.sleep(0.01)
+    return 0
+dostk._runtime.running._write = hold
 """
 
 
@@ -102,14 +115,21 @@ def test_concurrent_runs_share_a_folder(tmp_path):
 
 @pytest.mark.parametrize("kind", MODELS)
 def test_killed_runs_resume_to_the_same_result(kind, tmp_path, launch):
-    for number, delay in ((signal.SIGKILL, 0.03), (signal.SIGKILL, 0.15), (signal.SIGTERM, 0.1)):
-        process = launch(MODELS[kind], tmp_path)
-        time.sleep(delay)
+    """Each run is held at the start of a slice, so the signal cannot come too late."""
+    whole, done = eval(MODELS[kind], globals() | {"folder": None}), 0
+    for number in (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL):
+        process = launch(HOLD + MODELS[kind], tmp_path)
+        while not (tmp_path / "held").exists():
+            assert process.poll() is None
+            time.sleep(0.01)
         process.send_signal(number)
-        assert process.wait(30) in (-number, 0)
-    resumed, whole = (eval(MODELS[kind], globals() | {"folder": f}) for f in (tmp_path, None))
-    assert resumed.resumed_from_step_ > 0
-    assert_same(resumed, whole)
+        (tmp_path / "held").unlink()
+        assert process.wait(30) == -number
+        shutil.copytree(tmp_path, copy := tmp_path.with_name(f"{kind}-{done}"))
+        resumed = eval(MODELS[kind], globals() | {"folder": copy})
+        assert done < resumed.resumed_from_step_ < getattr(whole, "n_steps_", 2400)
+        done = resumed.resumed_from_step_
+        assert_same(resumed, whole)
 
 
 @pytest.mark.parametrize(

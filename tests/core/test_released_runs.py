@@ -1,4 +1,4 @@
-"""Runs of the first release: the same bits from the start, and from its unfinished checkpoints."""
+"""Runs of the first release: its unfinished checkpoints go on, and its results still hold."""
 
 import shutil
 from pathlib import Path
@@ -12,8 +12,17 @@ ANSWERS = dict(np.load(FOLDER / "answers.npz"))
 
 
 def assert_released_result(model, name):
-    # NumPy's exp and log may round otherwise on another processor; one other flip moves far more.
-    np.testing.assert_allclose(summary(model), ANSWERS[name], rtol=1e-9, atol=1e-12)
+    """The classic schedule gives the same bits. The adaptive one agrees within both errors."""
+    if name == "classic":
+        np.testing.assert_allclose(summary(model), ANSWERS[name], rtol=1e-9, atol=1e-12)
+        return
+    ours, our_se = model.dos_.entropy.ravel(), model.dos_.entropy_se.ravel()
+    theirs, their_se = ANSWERS[name][: 2 * len(ours)].reshape(2, -1)
+    found = np.isfinite(theirs)
+    np.testing.assert_array_equal(ours[~found], theirs[~found])
+    assert model.n_steps_ == ANSWERS[name][2 * len(ours)]
+    assert our_se[found].max() < 2 * their_se[found].max() < 1
+    assert np.all(np.abs(ours[found] - theirs[found]) < 5 * np.hypot(our_se, their_se)[found])
 
 
 @pytest.mark.parametrize("name", RUNS)

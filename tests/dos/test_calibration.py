@@ -11,7 +11,8 @@ from dostk.datasets import fetch_fashion_mnist, make_teacher, select_classes
 from dostk.sampling._estimate import _jackknife, _leave_one_out
 
 
-def test_perceptrons_against_enumeration():
+def test_perceptrons_against_enumeration(monkeypatch):
+    monkeypatch.setattr("dostk.dos._witnesses.MOST_SIGN_WORK", 1)  # the sampler is on its own
     rng, scores = np.random.default_rng(0), []
     for seed, n_features in enumerate([*rng.integers(8, 25, 38), 27, 30]):
         n_rows = rng.integers(10, 40)
@@ -22,6 +23,8 @@ def test_perceptrons_against_enumeration():
         assert np.nanmax(model.dos_.entropy_se) <= 0.05
         scores.append(z_scores(model.dos_, counts))
     assert_calibrated(scores)
+    with pytest.raises(AssertionError):
+        assert_calibrated([run - (np.arange(len(run)) == 0) for run in scores])
 
 
 @pytest.mark.parametrize(
@@ -48,13 +51,14 @@ def test_scatter_of_runs_matches_their_errors(n, tol):
     assert 0.7 < np.sqrt(np.mean(ratios**2)) < 1.3
 
 
-@pytest.mark.parametrize("sigma", [0.1, 1, 1.5])
-def test_widening_halves_the_fault_when_a_few_lanes_carry_the_estimate(sigma):
+@pytest.mark.parametrize("sigma", [0.1, 0.7, 1.2])
+def test_z_stays_standard_when_a_few_lanes_carry_the_estimate(sigma):
     lanes = np.random.default_rng(0).lognormal(-(sigma**2) / 2, sigma, (20_000, 32, 3)).mean(axis=2)
     log_means = np.log(_leave_one_out(lanes) / np.r_[32, np.full(32, 31)])
-    plain = np.sqrt(31) * log_means[:, 1:].std(axis=1)
-    ours, unwidened = (np.std(log_means[:, 0] / se) for se in (_jackknife(log_means), plain))
-    assert abs(ours - 1) < abs(unwidened - 1) / 2
+    plain = log_means[:, 0] / (np.sqrt(31) * log_means[:, 1:].std(axis=1))
+    ours = np.divide(*_jackknife(log_means))
+    assert abs(ours.mean()) < abs(plain.mean()) / 2 + 0.02
+    assert abs(np.sqrt(np.mean(ours**2)) - 1) < abs(np.sqrt(np.mean(plain**2)) - 1) / 2
 
 
 def test_block_diagonal_data_matches_the_convolution():

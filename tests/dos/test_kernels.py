@@ -47,7 +47,7 @@ def test_incremental_levels_match_a_full_pass(instruction_set, kind, n_features,
     problem = problem_of(X, y, hidden)
     state = AdaptiveState.start(problem, np.ones(78, bool), 1, 1, rng)
     state.bias[:] = rng.normal(size=len(state.bias))
-    block, tables = state.blocks[0], state.tables()
+    block, tables = state.blocks[0], state.tables(problem)
     walkers = problem.walkers(block.states[0], tables.approximate)
     for first in range(0, 700, 7):
         _walkers.advance(problem, block, tables, first, 7, walkers)
@@ -74,7 +74,7 @@ def test_any_frozen_weights_give_the_right_density(instruction_set, symmetric):
     assert problem.symmetric == symmetric
     state = AdaptiveState.start(problem, np.ones(10, bool), 2, 1, rng)
     state.bias[:] = rng.normal(size=len(state.bias))
-    blocks = [_walkers.advance(problem, b, state.tables(), 0, 20_000) for b in state.blocks]
+    blocks = [_walkers.advance(problem, b, state.tables(problem), 0, 20_000) for b in state.blocks]
     estimate = measure(blocks, state.variables, state.bias, state.outside, 20_000)
     truth = brute_counts(X, y) / 2**10
     gaps = estimate.log_share[truth > 0] - np.log(truth[truth > 0])

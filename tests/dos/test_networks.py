@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import stats
 from sklearn.exceptions import ConvergenceWarning
 from truth import (
     all_errors,
@@ -67,14 +68,18 @@ def test_generalization_curve(estimator, n_features, hidden):
     levels = np.array([level for level in np.unique(train) if test[train == level].std() > 0.01])
     means, stds = np.transpose([(test[train == e].mean(), test[train == e].std()) for e in levels])
     model = estimator(hidden, random_state=0).fit(X[:14], y[:14])
-    curves = [generalization_curve(model, X[14:], y[14:], random_state=seed) for seed in range(8)]
+    curves = [generalization_curve(model, X[14:], y[14:], random_state=seed) for seed in range(24)]
     assert_calibrated([(curve.mean[levels] - means) / curve.se[levels] for curve in curves])
     np.testing.assert_allclose(np.mean([c.std[levels] for c in curves], axis=0), stds, rtol=0.15)
     votes = classify(X[14:], all_networks(n_features, hidden, 2)[train == 1], hidden, 2).mean(
         axis=0
     )
-    close_calls = np.mean(np.abs(votes - 0.5) < 0.2)
-    assert abs(curves[0].vote_error[1] - np.mean((votes > 0.5) != y[14:])) <= close_calls + 1e-9
+    # The chance that each row's vote is wrong. Rows may err together, so their spreads add.
+    n_voters = np.array([[curve.n_networks[1]] for curve in curves])
+    positive = stats.binom.sf(n_voters // 2, n_voters, votes)
+    wrong = np.where(y[14:], 1 - positive, positive)
+    spread = np.sqrt(np.sum(np.sqrt(wrong * (1 - wrong)).mean(axis=1) ** 2)) / len(curves)
+    assert abs(np.mean([c.vote_error[1] for c in curves]) - wrong.mean()) <= 4 * spread + 1e-9
 
 
 def test_overlaps_of_a_perceptron():

@@ -301,7 +301,7 @@ def test_the_heavy_tail_of_a_deep_loss_is_kept():
 
 
 def test_a_run_that_met_one_level_says_so():
-    with pytest.warns(UserWarning, match="same energy.*nearly parallel"):
+    with pytest.warns(ConvergenceWarning, match="Rows 0 and 1 are nearly parallel"):
         WangLandauDoS(weight_values="gaussian", random_state=0).fit([[1, 1e-7], [1, -1e-7]], [1, 0])
 
 

@@ -90,7 +90,7 @@ def test_incremental_energies_never_drift(instruction_set, loss, n_features, n_c
     model = model.on(levels, np.zeros(0))
     state = AdaptiveState.start(model, np.ones((levels.count, 7), bool), 1, 1, rng)
     state.bias[:] = rng.normal(size=len(state.bias))
-    block, tables = state.blocks[0], state.tables()
+    block, tables = state.blocks[0], state.tables(model)
     walkers, start = model.walkers(block.states[0]), block.states.copy()
     for first in range(0, 700, 23):
         _walkers.advance(model, block, tables, first, 23, walkers)
@@ -138,5 +138,5 @@ def test_ties_that_cannot_be_kept_draw_a_warning():
     deep = WangLandauDoS((5,) * 5, weight_values=range(-20, 21), tol=1, random_state=0, **RELU)
     with pytest.warns(UserWarning, match="too deep.*ties"):
         deep.fit(X[:4], y[:4])
-    with pytest.warns(UserWarning, match="Inputs 1-3 are too small"):
+    with pytest.warns(UserWarning, match="large features cancel"):
         ExactDoS(**TERNARY).fit(X * [1e14, 1, 1, 1], y % 2)

@@ -190,11 +190,11 @@ def test_a_row_gets_one_answer_in_any_company():
 @pytest.mark.parametrize("options", [{}, {"method": "cd", "propagate": "mean", "batch_size": 70}])
 def test_threads_and_instruction_sets_change_nothing(options, use_kernels):
     results = []
-    for name, n_jobs in zip([*supported(), "baseline"], [2, 3, 2, 1], strict=False):
+    for name, n_jobs in [*((name, 2) for name in supported()), ("baseline", 3), ("baseline", 1)]:
         use_kernels(name)
         stack = StackedRBM((300, 130), n_updates=40, n_jobs=n_jobs, random_state=0, **options)
         with warnings.catch_warnings(action="ignore"):
-            results.append(stack.fit(np.tile(DIGITS, 3)).coefs_[1])
+            results.append(np.concatenate(stack.fit(np.tile(DIGITS, 3)).coefs_, axis=None))
     for result in results:
         np.testing.assert_array_equal(result, results[-1])
 

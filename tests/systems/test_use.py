@@ -90,7 +90,7 @@ def test_incremental_energies_match_numpy(instruction_set, name):
     model = model.on(levels, seen)
     state = AdaptiveState.start(model, np.ones(levels.count, bool), 1, 1, rng)
     state.bias[:] = rng.normal(size=len(state.bias))
-    block, tables = state.blocks[0], state.tables()
+    block, tables = state.blocks[0], state.tables(model)
     walkers, start = model.walkers(block.states[0]), block.states.copy()
     for first in range(0, 300, 5):
         _walkers.advance(model, block, tables, first, 5, walkers)

@@ -2,6 +2,7 @@
 
 cimport cython
 from doubles cimport *
+from libc.string cimport memset
 
 from dostk._simd.arrays import aligned_zeros
 
@@ -37,8 +38,7 @@ cdef class Walkers(BaseWalkers):
         own.sigma, own.least_log_step, own.log_step_span = model.gaussian_steps
         self.arrays = model, self.set_up(0, model.layout), self.set_up(1, model.layout)
         with nogil:
-            forward(own.halves)
-            forward(own.halves + 1)
+            model_refresh(own)
 
     cdef set_up(self, int half, layout):
         cdef const double[:, ::1] columns = layout.columns, signs = layout.signs

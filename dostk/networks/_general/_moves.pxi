@@ -132,6 +132,7 @@ cdef inline vint model_propose(
     cdef vint old = v_load(model.weights + site * LANES), goal
     cdef vint change = draw_change(model, old, proposal)
     v_store(model.trial, change)
+    proposal.value = v_add(old, change)
     try_trial(model, cursor, site)
     if model.reference != NULL:
         goal = v_set(model.reference[site])
@@ -163,6 +164,12 @@ cdef inline int model_end(Model* model, Cursor* cursor) except -1 nogil:
     cdef int half
     for half in range(2 if cursor.by_lines else 0):
         settle(model.halves + half, change_of(model.pending, cursor.pending_source, half))
+    return 0
+
+
+cdef inline int model_refresh(Model* model) except -1 nogil:
+    forward(model.halves)
+    forward(model.halves + 1)
     return 0
 
 

@@ -196,12 +196,15 @@ cdef void push_unit(
 
 
 cdef void forward(Net* net) noexcept nogil:
-    """Compute everything, in planes that hold only the biases' inputs so far."""
+    """Compute everything from the weights and the biases' inputs."""
     cdef const Layer* bottom = net.layers
     cdef Py_ssize_t row = 0, unit
     cdef int index
     cdef Tile sums
     net.layer = -1
+    for index in range(1, net.n_layers):
+        memset(plane(net, net.layers[index].inputs), 0,
+               net.layers[index].n_inputs * net.stride * HALF * sizeof(double))
     while row < net.n_rows:
         for index in range(1, net.n_layers):
             for unit in range(0 if net.layers[index].is_conv else net.layers[index].n_units):

@@ -20,6 +20,8 @@ from dostk.networks._quantize import snap
 FAR = 2.0**100
 LARGEST_SUM = 2.0**50
 LEAST_NORM, LARGEST_NORM, GRID_NORM = 2.0**28, 2.0**46, 2.0**29
+# Rows that fit are scaled by a whole number of at least this, so that their norms are alike.
+LEAST_FACTOR = 2
 # Gaussian weights have no bound, so each layer's inputs keep about this norm. Sums then have room
 # for 250 times their usual size.
 GAUSSIAN_NORM = 2.0**26
@@ -99,9 +101,15 @@ class Arithmetic:
         norms = np.maximum(np.linalg.norm(scaled, axis=1, keepdims=True), 1)
         integers = np.rint(scaled * (self.norm / norms))
         if self.architecture.values:
-            # Rows on a grid keep their ties, which rounding would break.
+            # Rows that fit as they are, and rows on a grid, keep the ties that rounding breaks.
+            room = np.frexp(self.norm / LEAST_FACTOR / norms)[1] - 1 - np.frexp(tops)[1]
+            fine = np.ldexp(real, room)
+            fits = np.all(fine == np.rint(fine), axis=1) & (np.ldexp(fine, -room) == real).all(1)
+            sizes = np.maximum(np.linalg.norm(fine[fits], axis=1, keepdims=True), 1)
+            integers[fits] = fine[fits] * (self.norm // sizes)
             size = min(self.norm, GRID_NORM)
-            snapped, on_grid = snap(np.ascontiguousarray(real), size)
+            snapped, on_grid = snap_faithfully(real, size)
+            on_grid &= ~(fits & are_whole(real))
             integers[on_grid] = snapped[on_grid] * (self.norm // size)
         squares = np.sum(integers**2, axis=1)
         units = tops[:, 0] * np.sum(scaled * integers, axis=1) / np.maximum(squares, 1)
@@ -143,6 +151,21 @@ class Arithmetic:
                 if architecture.n_outputs == 1:
                     values = np.concatenate([np.zeros_like(values), values], axis=2)
                 yield slice(start, start + n_networks), slice(row, row + n_rows), values
+
+
+def are_whole(rows: Array) -> Array:
+    """Mark the rows of whole numbers that are too small to have been rounded to be so."""
+    return np.all((rows == np.rint(rows)) & (np.abs(rows) <= 2**53), axis=1)
+
+
+def snap_faithfully(rows: Array, size: float) -> tuple[Array, Array]:
+    """Return ``snap``'s result, but for rows in which it would merge different numbers."""
+    integers, on_grid = snap(np.ascontiguousarray(rows), size)
+    sizes = [np.sort(np.abs(each[on_grid]), axis=1) for each in (rows, integers)]
+    gaps, steps = (np.diff(each, axis=1, prepend=0) for each in sizes)
+    merged = (steps == 0) & (gaps > 1e-12 * sizes[0][:, -1:])
+    on_grid[on_grid] = ~merged.any(axis=1)
+    return integers, on_grid
 
 
 def stage_sums(stage: Stage, inputs: Array, layer: Array, bias: Array) -> Array:

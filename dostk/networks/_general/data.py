@@ -10,14 +10,11 @@ from scipy.special import logsumexp
 
 from dostk._io.schema import stored
 from dostk._simd.arrays import Array
-from dostk._validation.checks import name_runs
 from dostk.networks._general.architecture import Architecture
 from dostk.networks._general.arithmetic import Arithmetic
 from dostk.networks._limits import check_size
 
 LOSSES = ("errors", "hinge", "log_loss")
-# A feature that keeps fewer steps than this has lost its digits.
-LEAST_STEPS = 1000
 # Behind a layer this narrow, units often depend on a single one, and then tie.
 NARROW = 16
 
@@ -60,6 +57,10 @@ class GeneralData:
 
     def to_rows(self, X: Array) -> Array:
         return self.arithmetic.to_rows(X)
+
+    def compared_with(self, X: Array) -> tuple[Array, Array]:
+        """Return the first layer's inputs for the rows that these were made from, and for these."""
+        return self.arithmetic.inputs(X), self.rows[:, :-1]
 
     def evaluate(
         self, rows: Array, networks: Array, labels: Array | None = None
@@ -106,35 +107,24 @@ class GeneralData:
 
 
 def make_general_data(network: Architecture, X: Array, labels: Array, *rest: Any) -> GeneralData:
-    arithmetic = Arithmetic(network)
-    data = GeneralData(network, arithmetic.to_rows(X), labels.astype(np.int32), *rest)
-    if cause := network.values and _lost_digits(data, arithmetic.inputs(X[:1000])):
+    data = GeneralData(network, Arithmetic(network).to_rows(X), labels.astype(np.int32), *rest)
+    if network.values and _is_too_deep(data):
         warnings.warn(
-            f"{cause}, so ties and near ties may be decided wrongly, and the counts with them.",
+            "The network is too deep for its sums to be exact in 53 bits, so ties and near ties "
+            "may be decided wrongly, and the counts with them.",
             UserWarning,
-            stacklevel=6,
+            stacklevel=7,
         )
     return data
 
 
-def _lost_digits(data: GeneralData, real: Array) -> str:
-    """Name what rounding could change. Finite weights can cancel the large terms of a sum."""
-    rows = data.rows[: len(real)]
-    coarse = np.abs(rows[:, :-1] * rows[:, -1:] - real) > np.abs(real) / LEAST_STEPS
-    columns = np.flatnonzero(coarse.sum(axis=0) > np.count_nonzero(real, axis=0) / 2)
-    if len(columns):
-        return (
-            f"Inputs {name_runs(columns)} are too small beside the other features to keep three "
-            "digits (bring them to similar scales)"
-        )
+def _is_too_deep(data: GeneralData) -> bool:
     if all(each.shrink == 1 for each in data.arithmetic.activations):
-        return ""
+        return False
     unrounded = Arithmetic(data.network)
     unrounded.activations = [each._replace(shrink=1) for each in unrounded.activations]
     probes = data.network.draw(np.random.default_rng(0), 16)
-    batches = (each.outputs(rows[:200], probes) for each in (data.arithmetic, unrounded))
+    batches = (each.outputs(data.rows[:200], probes) for each in (data.arithmetic, unrounded))
     differ = any(np.any(a[2].argmax(2) != b[2].argmax(2)) for a, b in zip(*batches, strict=True))
     narrowest = min(np.prod(stage.out_shape) for stage in data.network.stages[:-1])
-    if differ or narrowest <= NARROW:
-        return "The network is too deep for its sums to be exact in 53 bits"
-    return ""
+    return bool(differ or narrowest <= NARROW)

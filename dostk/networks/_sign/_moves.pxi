@@ -30,6 +30,7 @@ cdef inline vint model_propose(
     cdef Hinge errors = error_hinge()
     cdef vint weight = v_load8(net.weights + site * LANES), cost
     cursor.trial.source, cursor.trial.change = site - cursor.first, v_negate(weight)
+    proposal.value = cursor.trial.change
     cost = try_flip(
         net, 0, net.n_train, hinge_of(guide), cursor.base, &cursor.pending, &cursor.trial
     )
@@ -53,6 +54,11 @@ cdef inline void model_commit(
 cdef inline int model_end(Net* net, Cursor* cursor) except -1 nogil:
     cdef Flip last = cursor.pending  # a copy, so that the cursor's address is never taken
     settle(net, &last)
+    return 0
+
+
+cdef inline int model_refresh(Net* net) except -1 nogil:
+    refresh(net)
     return 0
 
 

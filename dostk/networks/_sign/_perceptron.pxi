@@ -1,69 +1,68 @@
 # Passes over the rows for the two-class perceptron, whose labels are folded into the data.
 # Rows come in whole groups; the padding has a large positive margin.
 
-cdef inline vint group_cost(vint clipped, const Hinge* hinge) noexcept nogil:
-    """Scale down a group's clipped margins, away from zero, so only a clean group costs 0."""
-    cdef vint mirrored = v_add(v_xor(clipped, hinge.mirror), v_and(hinge.mirror, v_set(1 - GROUP)))
-    return v_right_each(mirrored, hinge.shift)
+cdef extern from "passes.h" nogil:
+    ctypedef struct Pass:
+        int32_t* margins
+        const int32_t* applied_column  # of the pending flip, which the pass applies
+        const int32_t* tried_column
+        vint applied, tried  # as Flip.change
+        Py_ssize_t n_groups
+        bint moving  # if not, the margins are taken as they stand
+
+    vint clipped_sum16(Pass, vint low, vint high)
+    vint clipped_sum32(Pass, vint low, vint high, vint mirror, vint shift)
 
 
 cdef inline vint both_halves(vint a) noexcept nogil:
     return v_or(v_left(a, 16), v_and(a, v_set(0xffff)))
 
 
-cdef inline vint int32_pass(
-    const Net* net, Py_ssize_t start, Py_ssize_t stop, const Hinge* given,
+cdef inline vint perceptron_pass(
+    const Net* net, Py_ssize_t start, Py_ssize_t stop, const Hinge* hinge,
     const Flip* pending, const Flip* trial, bint moving,
 ) noexcept nogil:
-    cdef Hinge hinge = given[0]
+    """Sums are scaled down away from zero, so only a network without errors costs 0."""
+    cdef const int32_t* columns = net.int16_columns if net.int16 else net.columns
+    cdef Pass rows
+    cdef vint total
+    rows.margins = net.sums + (start >> net.int16) * LANES
+    rows.applied_column = columns + ((pending.source * net.stride + start) >> net.int16)
+    rows.tried_column = columns + ((trial.source * net.stride + start) >> net.int16)
+    rows.applied, rows.tried, rows.moving = pending.change, trial.change, moving
+    rows.n_groups = (stop - start + GROUP - 1) // GROUP
+    if not net.int16:
+        return v_negate(clipped_sum32(rows, hinge.low, hinge.high, hinge.mirror, hinge.shift))
+    total = v_xor(clipped_sum16(rows, hinge.low, hinge.high), hinge.mirror)
+    total = v_add(total, v_and(hinge.mirror, v_set(1 - GROUP * rows.n_groups)))
+    return v_negate(v_right_each(total, hinge.shift))
+
+
+cdef vint stepwise_pass(
+    const Net* net, Py_ssize_t start, Py_ssize_t stop, Hinge hinge, Flip pending, Flip trial
+) noexcept nogil:
+    """Return the errors; or for a guide, the errors refined by how far the nearest is from mended.
+
+    A guide has ``shift`` 1, and its ``high`` is the number of the step that is farthest away.
+    """
     cdef vsign applied = v_sign(pending.change), tried = v_sign(trial.change)
-    cdef const int32_t* old = net.columns + pending.source * net.stride + start
-    cdef const int32_t* new = net.columns + trial.source * net.stride + start
-    cdef int32_t* sums = net.sums + start * LANES
-    cdef vint total = v_set(0), clipped, margin
-    cdef Py_ssize_t _group, k
-    for _group in range((stop - start + GROUP - 1) // GROUP):
-        clipped = v_set(0)
-        for k in range(GROUP):
-            margin = v_load(sums + k * LANES)
-            if moving:
-                margin = v_add_signed(margin, v_set(old[k]), applied)
-                v_store(sums + k * LANES, margin)
-                margin = v_add_signed(margin, v_set(new[k]), tried)
-            clipped = v_add(clipped, v_min(v_max(margin, hinge.low), hinge.high))
-        total = v_sub(total, group_cost(clipped, &hinge))
-        sums += GROUP * LANES
-        old += GROUP
-        new += GROUP
-    return total
-
-
-cdef inline vint int16_pass(
-    const Net* net, Py_ssize_t start, Py_ssize_t stop, const Hinge* given,
-    const Flip* pending, const Flip* trial, bint moving,
-) noexcept nogil:
-    cdef Hinge hinge = given[0]
-    cdef vint low = both_halves(hinge.low), high = both_halves(hinge.high)
-    cdef vint applied = both_halves(pending.change), tried = both_halves(trial.change)
-    cdef const int32_t* old = net.int16_columns + ((pending.source * net.stride + start) >> 1)
-    cdef const int32_t* new = net.int16_columns + ((trial.source * net.stride + start) >> 1)
-    cdef int32_t* sums = net.sums + (start >> 1) * LANES
-    cdef vint total = v_set(0), clipped, margin
-    cdef Py_ssize_t _group, k
-    for _group in range((stop - start + GROUP - 1) // GROUP):
-        clipped = v_set(0)
-        for k in range(GROUP // 2):
-            margin = v_load(sums + k * LANES)
-            if moving:
-                margin = v_add16(margin, v_mul16(v_set(old[k]), applied))
-                v_store(sums + k * LANES, margin)
-                margin = v_add16(margin, v_mul16(v_set(new[k]), tried))
-            clipped = v_add16(clipped, v_min16(v_max16(margin, low), high))
-        total = v_sub(total, group_cost(v_pair_sum(clipped), &hinge))
-        sums += GROUP // 2 * LANES
-        old += GROUP // 2
-        new += GROUP // 2
-    return total
+    cdef const int32_t* old = net.columns + pending.source * net.stride
+    cdef const int32_t* new = net.columns + trial.source * net.stride
+    cdef int32_t* sums = net.sums
+    cdef vint zero = v_set(0), errors = zero, nearest = v_set(-FAR), margin, steps
+    cdef Py_ssize_t row
+    for row in range(start, stop):
+        margin = v_add_signed(v_load(sums + row * LANES), v_set(old[row]), applied)
+        v_store(sums + row * LANES, margin)
+        margin = v_xor(v_add_signed(margin, v_set(new[row]), tried), hinge.mirror)
+        errors = v_sub(errors, v_right(margin, 31))
+        nearest = v_select(v_less(margin, zero), v_max(nearest, margin), nearest)
+    steps = v_from_float(f_mul(
+        f_log(f_from_int(v_negate(nearest))), f_set(<float>(1.44269504 * <int>STEPS_PER_OCTAVE))
+    ))
+    steps = v_max(v_min(v_sub(steps, hinge.high), zero), v_set(1 - <int>STEPS_PER_ERROR))
+    steps = v_add(v_mul(errors, v_set(STEPS_PER_ERROR)), steps)
+    return v_select(v_less(zero, hinge.shift), v_max(steps, zero), errors)
 
 
 cdef inline void settle_perceptron(const Net* net, const Flip* pending) noexcept nogil:

@@ -13,6 +13,8 @@ cdef enum:
 cpdef enum:
     GROUP = 8  # rows whose costs are added before they are scaled down
     INT16_SHIFT = 14  # bits that 16-bit margins drop
+    STEPS_PER_OCTAVE = 8
+    STEPS_PER_ERROR = 160
 
 
 cdef struct Net:
@@ -27,6 +29,7 @@ cdef struct Net:
     const int32_t* labels
     const int8_t* reference  # NULL unless the second axis is the distance from it
     bint perceptron  # two classes and no hidden layer: the sums are the margins
+    bint stepwise  # the guides are those of `stepwise_pass`
     bint int16  # 16-bit sums, two rows to a lane
     const int32_t* int16_columns
     const int32_t* int16_offsets
@@ -113,7 +116,7 @@ cdef void describe(Net* net, model) except *:
     if reference is not None:
         net.reference = &reference[0]
     net.perceptron = network.is_perceptron
-    net.int16 = False
+    net.int16, net.stepwise = False, model.pair_moves
     net.layer = -1
 
 
@@ -158,10 +161,10 @@ cdef inline vint cost_of_rows(
 ) noexcept nogil:
     """Return the cost of these rows as the networks stand, with no flip pending."""
     cdef Flip none = no_flip()
-    if net.int16:
-        return int16_pass(net, start, stop, hinge, &none, &none, False)
+    if net.stepwise:
+        return stepwise_pass(net, start, stop, hinge[0], none, none)
     if net.perceptron:
-        return int32_pass(net, start, stop, hinge, &none, &none, False)
+        return perceptron_pass(net, start, stop, hinge, &none, &none, False)
     return margin_costs(net.margins, start, stop, hinge)
 
 
@@ -173,10 +176,10 @@ cdef inline vint try_flip(
 
     ``base`` comes from ``prepare``.
     """
-    if net.int16:
-        return int16_pass(net, start, stop, hinge, pending, trial, True)
+    if net.stepwise:
+        return stepwise_pass(net, start, stop, hinge[0], pending[0], trial[0])
     if net.perceptron:
-        return int32_pass(net, start, stop, hinge, pending, trial, True)
+        return perceptron_pass(net, start, stop, hinge, pending, trial, True)
     if net.layer < net.n_layers - 1:
         return v_add(base, hidden_pass(net, start, stop, pending, trial))
     return output_pass(net, start, stop, hinge, pending, trial)

@@ -23,8 +23,8 @@ def row_norm(n_features: int) -> float:
     return 0.98 * 2**30 / (math.sqrt(n_features) + 1)
 
 
-def to_integers(X: Array) -> tuple[Array, Array, Array]:
-    """Return integer rows with the signs of ``X``'s sums, their factors, and which are exact."""
+def to_integers(X: Array) -> tuple[Array, Array]:
+    """Return integer rows with the signs of ``X``'s sums, and a common factor of each."""
     return quantize(np.ascontiguousarray(X, dtype=np.float64), row_norm(X.shape[1]))
 
 

@@ -1,13 +1,11 @@
 """A sign network with its rows as integers: what a fitted estimator keeps."""
 
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
 
 from dostk._io.schema import stored
 from dostk._simd.arrays import Array
-from dostk._validation.checks import name_runs
 from dostk.networks._general.architecture import Architecture
 from dostk.networks._limits import check_size
 from dostk.networks._sign.architecture import SignNetwork, to_integers
@@ -34,6 +32,10 @@ class SignData:
     def to_rows(self, X: Array) -> Array:
         return to_integers(X)[0]
 
+    def compared_with(self, X: Array) -> tuple[Array, Array]:
+        """Return the first layer's inputs for the rows that these were made from, and for these."""
+        return X, self.rows
+
     def evaluate(
         self, rows: Array, networks: Array, labels: Array | None = None
     ) -> tuple[Array, Array]:
@@ -52,41 +54,7 @@ class SignData:
 def make_dataset(
     network: SignNetwork, X: Array, labels: Array, n_train: int, reference: Array | None = None
 ) -> SignData:
-    rows, factors, exact = to_integers(X)
-    _warn_of_lost_digits(X, rows, exact)
-    return SignData(network, rows, factors, labels.astype(np.int32), n_train, reference)
-
-
-def _warn_of_lost_digits(X: Array, rows: Array, exact: Array) -> None:
-    """Warn of rows whose large entries cancel so often that rounding decides their sign."""
-    n_features = X.shape[1]
-    blur = np.sqrt(n_features) + 1
-    probes = np.random.default_rng(0).choice([-1.0, 1.0], size=(n_features, 64))
-    doubtful = []
-    for start in range(0, len(X), 1024):
-        which = start + np.flatnonzero(~exact[start : start + 1024])
-        # Only rows with two entries of nearly one size, or with erased ones, can do that.
-        gaps = np.diff(np.sort(np.abs(rows[which]), axis=1), axis=1, prepend=0)
-        which = which[gaps.min(axis=1) <= blur]
-        values = X[which] / np.abs(X[which]).max(axis=1, keepdims=True).astype(np.float64)
-        sums = rows[which] @ probes
-        erased = ((rows[which] == 0) & (X[which] != 0)).any(axis=1, keepdims=True)
-        real_tie = (sums == 0) & ~erased & (np.abs(values @ probes) < _noise(X))
-        doubtful += which[((np.abs(sums) <= blur) & ~real_tie).sum(axis=1) >= 3].tolist()
-    if doubtful:
-        warnings.warn(
-            f"In rows {name_runs(doubtful)}, large features cancel and the rest lie below the "
-            "nine digits that dostk keeps of a row, so the counts may be wrong. Bring the "
-            "features to similar scales.",
-            UserWarning,
-            stacklevel=6,
-        )
-
-
-def _noise(X: Array) -> float:
-    """Return the rounding error of a sum over a row whose largest entry is 1."""
-    single = np.abs(X[0]).max() < 1e38 and np.array_equal(X[0], X[0].astype(np.float32))
-    return float(X.shape[1] * np.finfo(np.float32 if single else np.float64).eps)
+    return SignData(network, *to_integers(X), labels.astype(np.int32), n_train, reference)
 
 
 def check_consistency(data: SignData) -> None:

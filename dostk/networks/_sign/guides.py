@@ -5,9 +5,16 @@ are isolated. A clipped hinge also measures how badly each row fails, up to a ca
 toward solutions and is 0 exactly on them. Its mirror image leads toward E = P. But where no
 solution exists, the networks with the fewest errors need not have a low hinge, so walkers steer
 by E as well.
+
+Rows far from the origin need another guide. Their margins are set by the sum of the weights, and
+one row at a time can be pulled across its threshold, far out in the tail of the rest. The stepwise
+guide is E, refined by the logarithm of how far the nearest error is from being mended. Pairs of
+flips keep the sum of the weights meanwhile.
 """
 
 import math
+
+import numpy as np
 
 from dostk._simd.arrays import Array
 from dostk._simd.dispatch import load_kernels
@@ -23,6 +30,10 @@ HINGE_CAP_BEHIND_HIDDEN_UNITS = 1.0
 HINGE_STEP = 0.06
 MAX_HINGE_BINS = 2**12
 MAX_HINGE_CELLS = 2**15
+# The stepwise guide is for rows with this share of their square along one direction, which is
+# spread over this many features.
+LEAST_OFFSET, LEAST_FEATURES = 0.99, 4
+MAX_STEPWISE_ROWS = 400
 
 
 def make_variables(
@@ -47,6 +58,28 @@ def make_variables(
         Variable(n_bins, coarsen, offset - padding, (-1, (height << shift) - 1, -1, shift)),
     ]
     return CollectiveVariables.of(variables, n_values, symmetric)
+
+
+def share_an_offset(rows: Array) -> bool:
+    """Say whether all rows point nearly one way, along which many features take part."""
+    if len(rows) > MAX_STEPWISE_ROWS:
+        return False
+    unit = rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1)
+    mean = np.sign(unit @ unit[np.abs(unit).max(axis=1).argmax()]) @ unit / len(rows)
+    length = mean @ mean
+    return bool(length > LEAST_OFFSET and length**2 > LEAST_FEATURES * np.sum(mean**4))
+
+
+def make_stepwise_variables(n_features: int, n_rows: int, symmetric: bool) -> CollectiveVariables:
+    n_bins = n_rows * kernels.STEPS_PER_ERROR + 1
+    top = round(kernels.STEPS_PER_OCTAVE * math.log2(row_norm(n_features)))
+    guides = [Variable(n_bins, parameters=(-1, top, mirror, 1)) for mirror in (0, -1)]
+    energy = Variable(n_rows + 1, parameters=(-1, 0, 0, 0))
+    return CollectiveVariables.of([energy, *guides], 1, symmetric)
+
+
+def are_stepwise(variables: CollectiveVariables) -> bool:
+    return bool(variables.table[1, 0] == -1)
 
 
 def for_int16(table: Array) -> Array:

@@ -9,8 +9,8 @@ import numpy as np
 
 from dostk._simd.arrays import Array, round_up
 from dostk._simd.dispatch import load_kernels
+from dostk.networks._sign import guides
 from dostk.networks._sign.data import SignData, check_consistency
-from dostk.networks._sign.guides import for_int16, make_variables
 from dostk.sampling._levels import Levels
 from dostk.sampling._model import Model, Sweep, Walkers
 
@@ -72,9 +72,11 @@ class SignModel(Model):
 
         self.n_sites, self.log_volume = network.n_weights, network.n_weights * math.log(2)
         self.levels = Levels.integers(self.n_rows)
-        self.variables = make_variables(network, self.n_rows, self.n_values, self.symmetric)
-        self.int16_table = for_int16(self.variables.table)
+        self.variables = guides.make_variables(network, self.n_rows, self.n_values, self.symmetric)
         self.can_approximate = network.is_perceptron and network.sizes[0] <= MAX_INT16_FEATURES
+        if network.is_perceptron and self.n_values == 1 and guides.share_an_offset(data.rows):
+            shape = self.n_sites, self.n_rows, self.symmetric
+            self.variables, self.can_approximate = guides.make_stepwise_variables(*shape), False
         self.step_cost = len(data.rows) + OVERHEAD_IN_ROWS
         self.working_bytes = 4 * stride * (sum(network.sizes[1:]) + 5)
         units = [
@@ -83,6 +85,18 @@ class SignModel(Model):
             for unit in range(above)
         ]
         self.sweep = Sweep(units, SHORT_PARTIAL_SWEEP)
+
+    @property
+    def guide_period(self) -> int:
+        return kernels.STEPS_PER_ERROR * guides.are_stepwise(self.variables)
+
+    @property
+    def pair_moves(self) -> bool:
+        return guides.are_stepwise(self.variables)
+
+    @property
+    def int16_table(self) -> Array:
+        return guides.for_int16(self.variables.table)
 
     def draw(self, rng: np.random.Generator, *shape: int) -> Array:
         return self.network.draw(rng, *shape)

@@ -1,0 +1,162 @@
+"""Whether rows, once they are integers, still decide as the numbers given do.
+
+What a network decides comes down to the signs of forms: sums of a row's entries times small
+integers. Rounding can change a sign only where the integers' sum is nearly 0, and those forms are
+computed again without error.
+
+A row that is a rounding error away from a grid, such as tenths, is taken to mean that grid.
+Whole numbers below 2^53, and all other rows, are taken literally.
+"""
+
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+
+from dostk._simd.arrays import Array, row_batches
+from dostk._validation.checks import name_runs
+from dostk.networks._general.architecture import Architecture
+from dostk.networks._general.arithmetic import GRID_NORM, are_whole, snap_faithfully
+
+# Rounding moves an entry by at most this.
+ROUNDING = 1.5
+N_PROBES = 1024
+PROBE_ENTRIES = 2**18
+PROBING_WORK = 10**8
+# Sampling is not misled by a row unless it misjudges this many of the probes.
+LEAST_MISJUDGED = 3
+MOST_LISTED_PER_HALF = 2**19
+
+
+class Misjudged(NamedTuple):
+    rows: Array  # their numbers
+    forms: Array | None = None  # all that some row misjudges, if they could be listed
+
+    def warn(self, stacklevel: int) -> None:
+        if len(self.rows):
+            warnings.warn(
+                f"In rows {name_runs(self.rows)}, large features cancel and the outcome lies "
+                "below the digits that dostk keeps, so the counts are not exact and may be far "
+                "off. Bring the features to similar scales, and drop totals and near copies.",
+                UserWarning,
+                stacklevel=stacklevel + 1,
+            )
+
+
+def exact_sums(rows: Array, forms: Array) -> Array:
+    """Return ``rows @ forms.T`` with exact signs, by adding up the rows' bits in slices.
+
+    >>> exact_sums(np.array([[1e30, 0.5, 1e30]]), np.array([[1, -1, -1]]))
+    array([[-0.5]])
+    """
+    forms = forms.astype(np.float64)
+    bits = 51 - int(np.abs(forms).sum(axis=1).max(initial=1)).bit_length()
+    rest = np.where(np.abs(rows).max(axis=1, keepdims=True) > 1e290, rows * 2.0**-64, rows)
+    sums = np.zeros((len(rows), len(forms)))
+    while rest.any():
+        exponents = np.frexp(np.abs(rest).max(axis=1, keepdims=True))[1] - bits
+        upper = np.ldexp(np.trunc(np.ldexp(rest, -exponents)), exponents)
+        sums, rest = sums + upper @ forms.T, rest - upper
+    return sums
+
+
+def probe(architecture: Architecture, real: Array, integers: Array) -> Misjudged:
+    """Try random forms, which is enough for sampling. Of a large table, some rows are tried."""
+    alphabet, rng, n = _alphabet(architecture), np.random.default_rng(0), real.shape[1]
+    if not len(alphabet):
+        return Misjudged(np.zeros(0, int))
+    forms = rng.choice(alphabet, (int(np.clip(PROBE_ENTRIES // n, 4, N_PROBES)), n))
+    if architecture.stages[0].fan_in < n:
+        forms *= rng.random(forms.shape) < architecture.stages[0].fan_in / n
+    chosen = np.arange(0, len(real), 1 + real.size * max(len(forms), 32) // PROBING_WORK)
+    wrong = _wrong(real[chosen].astype(np.float64), integers[chosen], forms)
+    return Misjudged(chosen[wrong.sum(axis=1) >= LEAST_MISJUDGED])
+
+
+def examine(architecture: Architecture, real: Array, integers: Array) -> Misjudged:
+    """Try every form that is nearly 0, or where there are many, a sample of them."""
+    alphabet, real, n = _alphabet(architecture), real.astype(np.float64), real.shape[1]
+    if len(alphabet) ** (n - n // 2) > MOST_LISTED_PER_HALF:
+        return probe(architecture, real, integers)
+    if len(alphabet) ** n <= 4 * N_PROBES:
+        forms = _all_forms(alphabet, n)
+        batches = row_batches(len(real), len(forms))
+        wrong = np.concatenate([_wrong(real[rows], integers[rows], forms) for rows in batches])
+        return Misjudged(np.flatnonzero(wrong.any(axis=1)), forms[wrong.any(axis=0)])
+
+    left, right = _all_forms(alphabet, n // 2), _all_forms(alphabet, n - n // 2)
+    most, rng = max(4 * N_PROBES, len(left) * len(right) >> 20), np.random.default_rng(0)
+    reach, complete, found = ROUNDING * n * np.abs(alphabet).max(), True, {}
+    for row in np.flatnonzero(~_are_multiples(integers, real)):
+        # Meet in the middle: for each left half, the right halves that nearly cancel it.
+        lefts, rights = left @ integers[row, : n // 2], right @ integers[row, n // 2 :]
+        order = np.argsort(rights)
+        starts, stops = np.searchsorted(rights[order], [-lefts - reach, -lefts + reach + 0.5])
+        ends = np.cumsum(stops - starts)
+        picks = np.arange(ends[-1]) if ends[-1] <= most else rng.integers(ends[-1], size=most)
+        which = np.searchsorted(ends, picks, "right")
+        forms = np.hstack([left[which], right[order[stops[which] - ends[which] + picks]]])
+        wrong = _wrong(real[row, None], integers[row, None], forms)[0]
+        if wrong.any():
+            complete &= bool(ends[-1] <= most)
+            found[row] = forms[wrong] if complete else forms[:0]
+    listed = np.unique(np.concatenate([np.zeros((0, n)), *found.values()]), axis=0)
+    return Misjudged(np.array(list(found), int), listed if complete else None)
+
+
+def true_errors(real: Array, integers: Array, labels: Array, weights: Array) -> Array:
+    """Return the errors of two-class perceptrons on the numbers given."""
+    errors = np.zeros(len(weights), np.int64)
+    for rows in row_batches(len(real), len(weights)):
+        sums = _meant_sums(real[rows].astype(np.float64), weights)
+        sums = np.where(np.isnan(sums), integers[rows] @ weights.T, sums)
+        errors += np.count_nonzero((sums > 0) != labels[rows, None], axis=0)
+    return errors
+
+
+def _meant_sums(real: Array, forms: Array) -> Array:
+    """Return exact sums, or NaN where only the rounding errors of a grid are left."""
+    sums = exact_sums(real, forms)
+    on_grid = snap_faithfully(real, GRID_NORM)[1] & ~are_whole(real)
+    with np.errstate(over="ignore"):
+        single = np.all(real.astype(np.float32) == real, axis=1)
+    precision = np.where(single, 8 * np.finfo(np.float32).eps, 2048 * np.finfo(np.float64).eps)
+    noise = (on_grid * precision * np.abs(real).max(axis=1))[:, None] * np.abs(forms).sum(axis=1)
+    return np.where(np.abs(sums) < noise, np.nan, sums)
+
+
+def _wrong(real: Array, integers: Array, forms: Array) -> Array:
+    """Mark, by row and form, the sums whose sign rounding has changed."""
+    sums = integers.astype(np.float64) @ forms.T
+    # Over many entries, rounding errors add up at random.
+    reach = np.minimum(np.abs(forms).sum(axis=1), 7 * np.linalg.norm(forms, axis=1))
+    near = np.abs(sums) <= ROUNDING * reach
+    rows, columns = np.flatnonzero(near.any(axis=1)), np.flatnonzero(near.any(axis=0))
+    wrong, part = np.zeros_like(near), np.ix_(rows, columns)
+    if len(rows):
+        true = _meant_sums(real[rows], forms[columns])
+        wrong[part] = near[part] & ~np.isnan(true) & (np.sign(true) != np.sign(sums[part]))
+    return wrong
+
+
+def _alphabet(architecture: Architecture) -> Array:
+    """Return the integers that multiply a row's entries in the forms that decide."""
+    values, first = np.array(architecture.values, np.int64), architecture.stages[0]
+    alone = first.activation == "sign" or (first.activation is None and first.n_units == 1)
+    if len(values) and (first.is_conv or not alone):
+        # Outputs are compared, and ReLU units are subtracted.
+        values = np.unique(values[:, None] - values)
+        values //= np.gcd.reduce(values)
+        if first.activation is not None:
+            values = np.union1d(values, [-2, 2])
+    return values.astype(np.float64)
+
+
+def _all_forms(alphabet: Array, n: int) -> Array:
+    return alphabet[np.indices((len(alphabet),) * n, np.int16).reshape(n, len(alphabet) ** n).T]
+
+
+def _are_multiples(integers: Array, real: Array) -> Array:
+    """Mark the rows of whole numbers that were only multiplied by a whole number."""
+    factors = np.abs(integers).max(axis=1) // np.maximum(np.abs(real).max(axis=1), 1)
+    return are_whole(real) & (factors > 0) & np.all(real * factors[:, None] == integers, axis=1)
