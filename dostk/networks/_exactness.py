@@ -25,6 +25,7 @@ PROBE_ENTRIES = 2**18
 PROBING_WORK = 10**8
 # Sampling is not misled by a row unless it misjudges this many of the probes.
 LEAST_MISJUDGED = 3
+MOST_TRIED_DIRECTLY = 5000
 MOST_LISTED_PER_HALF = 2**19
 
 
@@ -65,6 +66,8 @@ def probe(architecture: Architecture, real: Array, integers: Array) -> Misjudged
     alphabet, rng, n = _alphabet(architecture), np.random.default_rng(0), real.shape[1]
     if not len(alphabet):
         return Misjudged(np.zeros(0, int))
+    if n * np.log(len(alphabet)) <= np.log(MOST_TRIED_DIRECTLY):
+        return examine(architecture, real, integers)
     forms = rng.choice(alphabet, (int(np.clip(PROBE_ENTRIES // n, 4, N_PROBES)), n))
     if architecture.stages[0].fan_in < n:
         forms *= rng.random(forms.shape) < architecture.stages[0].fan_in / n
@@ -78,7 +81,7 @@ def examine(architecture: Architecture, real: Array, integers: Array) -> Misjudg
     alphabet, real, n = _alphabet(architecture), real.astype(np.float64), real.shape[1]
     if len(alphabet) ** (n - n // 2) > MOST_LISTED_PER_HALF:
         return probe(architecture, real, integers)
-    if len(alphabet) ** n <= 4 * N_PROBES:
+    if len(alphabet) ** n <= MOST_TRIED_DIRECTLY:
         forms = _all_forms(alphabet, n)
         batches = row_batches(len(real), len(forms))
         wrong = np.concatenate([_wrong(real[rows], integers[rows], forms) for rows in batches])

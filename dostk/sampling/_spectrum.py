@@ -79,7 +79,12 @@ class Spectrum:
                 others, (weights, *_) = self._averages(betas, -down, up)
                 change = np.maximum(change, np.abs(others - values))
                 doubtful |= np.sum(weights * unresolved, axis=1) > MOST_UNRESOLVED
-            errors = np.hypot(errors, change)
+            # A part's own mean and variance rest on as many visits as its share does.
+            noise = slopes[0] * np.linalg.norm(np.asarray(self.deviations), axis=1)
+            of_mean, of_variance = (np.linalg.norm(noise * spread**k, axis=1) for k in (1, 2))
+            of_capacity = betas * (betas * of_variance)
+            within = [betas * of_mean, of_mean, np.sqrt(2) * of_capacity, of_capacity]
+            errors = np.hypot(errors, np.hypot(change, within))
         if self.thin is not None:
             doubtful |= slopes[0] @ self.thin > MOST_THIN
         blur = np.abs(betas) * self.rounding

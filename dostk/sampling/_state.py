@@ -140,7 +140,8 @@ class AdaptiveState:
         variables = self.variables
         density = variables.split(self.histogram.log_density)[0]
         energy, value = np.indices(density.shape)
-        landmarks = np.zeros(density.shape, np.int32)
+        # Without a bias, walkers never leave the bulk, and every visit is a round trip.
+        landmarks = np.full(density.shape, 0 if self.found.any() else 15, np.int32)
         if self.found.any():
             for shift, other_axis, position in ((0, 1, energy), (2, 0, value)):
                 median = quantile(log_sum(density, axis=other_axis), 0.5)

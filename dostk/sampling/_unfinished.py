@@ -41,7 +41,7 @@ def earned(walk: AdaptiveWalk, latest: Estimate) -> Estimate:
     settled &= log_share >= bound - ERRORS_BELOW_BOUND * se
     log_share = np.where(settled, log_share, rough)
     shift = log_sum(log_share)
-    log_share = log_share - shift
+    log_share = np.maximum(log_share - shift, np.where(walk.proven & ~settled, bound, -np.inf))
     unsettled = np.exp(log_share[~settled]).sum() + abs(shift)
     se = np.where(settled, np.hypot(se, unsettled), np.inf)
 

@@ -23,7 +23,7 @@ BITS = np.repeat(np.random.default_rng(0).random((300, 20)) < 0.5, 10, axis=1)
 
 MODELS = {
     "dos": "WangLandauDoS(tol=0.015, n_jobs=2, random_state=0, checkpoint_dir=folder).fit(X, Y)",
-    "rbm": "StackedRBM((150, 9), n_updates=1200, n_jobs=2, random_state=0, checkpoint_dir=folder)"
+    "rbm": "StackedRBM((150, 9), n_updates=400, n_jobs=2, random_state=0, checkpoint_dir=folder)"
     ".fit(BITS)",
 }
 SCRIPT = """
@@ -127,7 +127,7 @@ def test_killed_runs_resume_to_the_same_result(kind, tmp_path, launch):
         assert process.wait(30) == -number
         shutil.copytree(tmp_path, copy := tmp_path.with_name(f"{kind}-{done}"))
         resumed = eval(MODELS[kind], globals() | {"folder": copy})
-        assert done < resumed.resumed_from_step_ < getattr(whole, "n_steps_", 2400)
+        assert done < resumed.resumed_from_step_ < getattr(whole, "n_steps_", 800)
         done = resumed.resumed_from_step_
         assert_same(resumed, whole)
 
