@@ -44,7 +44,9 @@ _V2_RENAMED = {
 }
 _V2_ADDED: dict[str, Node] = {
     "Compasses": {"n_parts": 0},
-    "Block": dict.fromkeys(["part_visits", "part_moments", "extremes", "extreme_costs"]),
+    "Block": dict.fromkeys(
+        ["part_visits", "part_moments", "extremes", "extreme_costs", "noted", "notes"]
+    ),
     "Estimate": dict.fromkeys(["deviations", "parts", "cell_deviations"]),
     "DensityOfStates": {
         "energies": None,

@@ -21,8 +21,8 @@ static inline int wait_for_all(Barrier *barrier, int n_threads) {
     }
     for (long spins = 0; __atomic_load_n(&barrier->generation, __ATOMIC_ACQUIRE) == generation;) {
         if (__atomic_load_n(&barrier->aborted, __ATOMIC_RELAXED)) return 0;
-        /* The others may be waiting for this core. But on a busy machine a yield costs a whole
-         * time slice, so it comes only after some 100 microseconds, longer than a usual wait. */
+        /* The others may be waiting for this core. But a yield can cost a whole time slice, so it
+         * comes only after some 100 microseconds. If that is common, Crew uses fewer threads. */
         if (++spins > 300000) sched_yield();
     }
     return 1;

@@ -39,6 +39,7 @@ INLINE ni n_max16(ni a, ni b) { return (ni)X86(max_epi16)((RAW)a, (RAW)b); }
 INLINE nf n_fmin(nf a, nf b) { return X86(min_ps)(a, b); }
 INLINE nf n_fmax(nf a, nf b) { return X86(max_ps)(a, b); }
 INLINE ni n_pair_sum(ni a) { return (ni)X86(madd_epi16)((RAW)a, X86(set1_epi16)(1)); }
+INLINE nf n_add_exact_product(nf a, nf b, nf c) { return X86(fmadd_ps)(b, c, a); }
 #endif
 
 /* Interleave the low or the high halves of two registers. */
@@ -121,6 +122,7 @@ INLINE ni n_max16(ni p, ni q) {
 }
 INLINE nf n_fmin(nf a, nf b) { return (nf)n_select(a < b, (ni)a, (ni)b); }
 INLINE nf n_fmax(nf a, nf b) { return (nf)n_select(a > b, (ni)a, (ni)b); }
+INLINE nf n_add_exact_product(nf a, nf b, nf c) { return a + b * c; }
 INLINE ni n_pair_sum(ni a) { return (a >> 16) + ((ni)((nu)a << 16) >> 16); }
 INLINE unsigned n_bits(nm m) { return (m[0] & 1) | (m[1] & 2) | (m[2] & 4) | (m[3] & 8); }
 INLINE nf n_gather(const float *table, ni at) { EACH(nf, WIDTH, table[at[k]]) out; }

@@ -67,6 +67,8 @@ LIFT(vfloat, f_gather, (const float *table, vint a), n_gather(table, A))
 LIFT(vfloat, f_add, (vfloat a, vfloat b), A + B)
 LIFT(vfloat, f_sub, (vfloat a, vfloat b), A - B)
 LIFT(vfloat, f_mul, (vfloat a, vfloat b), A * B)
+LIFT(vfloat, f_add_exact_product, (vfloat a, vfloat b, vfloat c),
+     n_add_exact_product(A, B, c.part[k]))
 LIFT(vfloat, f_div, (vfloat a, vfloat b), A / B)
 LIFT(vfloat, f_min, (vfloat a, vfloat b), n_fmin(A, B))
 LIFT(vfloat, f_max, (vfloat a, vfloat b), n_fmax(A, B))

@@ -57,6 +57,7 @@ cdef extern from "vector.h" nogil:
     vfloat f_add(vfloat, vfloat)
     vfloat f_sub(vfloat, vfloat)
     vfloat f_mul(vfloat, vfloat)
+    vfloat f_add_exact_product(vfloat a, vfloat b, vfloat c)  # a + b * c, where b * c is exact
     vfloat f_div(vfloat, vfloat)
     vfloat f_min(vfloat, vfloat)
     vfloat f_max(vfloat, vfloat)

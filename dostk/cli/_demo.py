@@ -26,6 +26,7 @@ def run(arguments: argparse.Namespace) -> None:
     X, y = select_classes(GlobalScaler().fit_transform(X), y, dict.fromkeys((3, 8), ROWS_PER_DIGIT))
     model = WangLandauDoS(
         checkpoint_dir=arguments.checkpoint_dir,
+        n_walkers=32,
         n_jobs=arguments.n_jobs,
         random_state=arguments.random_state,
         verbose=on_terminal(),

@@ -20,7 +20,7 @@ from dostk.networks import Network
 from dostk.sampling._binning import Binning
 from dostk.sampling._curves import report
 from dostk.sampling._result import JointDensityOfStates
-from dostk.sampling._run import Settings, check_outcome
+from dostk.sampling._run import Settings, check_outcome, warn_of_idle_cores
 
 
 @stored("JointWangLandauDoS", FITTED)
@@ -180,6 +180,7 @@ class JointWangLandauDoS(WangLandauDoS):
         elif not held_out.any():
             raise ValueError("observable='test_errors' needs a test_mask that marks some rows.")
         values = mark_range("value_range", self.value_range, largest)
+        warn_of_idle_cores(self)
         data = problem.data(held_out, reference)
         count = count_networks(data, self, settings, values)
         model, wanted, outcome, binning = count

@@ -18,7 +18,7 @@ from dostk.sampling._binning import Binning, check_bins, check_range
 from dostk.sampling._curves import make_curve
 from dostk.sampling._draws import Budget, Fit, equilibrium
 from dostk.sampling._learned import Learned
-from dostk.sampling._run import Settings, check_outcome
+from dostk.sampling._run import Settings, check_outcome, warn_of_idle_cores
 from dostk.systems import Custom
 from dostk.systems._models import System, as_system, model_of
 
@@ -138,6 +138,7 @@ class SystemDoS(BaseEstimator):
         """
         check_option("schedule", self.schedule, ("adaptive",))
         settings, system = Settings.of(self), as_system(system)
+        warn_of_idle_cores(self)
         bins, ends = check_bins(self.bins), check_range(self.energy_range)
         model, binning, wanted, outcome, extremes = run_binned(
             model_of(system), bins, ends, settings

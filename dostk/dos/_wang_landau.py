@@ -17,7 +17,7 @@ from dostk.dos._missed import hidden_levels
 from dostk.networks import Network
 from dostk.networks._sign.classic import ClassicSchedule
 from dostk.sampling._draws import Fit
-from dostk.sampling._run import Settings, check_outcome
+from dostk.sampling._run import Settings, check_outcome, warn_of_idle_cores
 
 
 @stored("WangLandauDoS", FITTED)
@@ -206,6 +206,7 @@ class WangLandauDoS(BaseDoS):
         """
         settings, classic = Settings.of(self), _classic_schedule(self.schedule)
         problem = read_problem(self, X, y, sample_weight)
+        warn_of_idle_cores(self)
         data = problem.data(general=classic is None)
         count = count_networks(data, self, settings, classic=classic)
         self.dos_: Any = count.curve(data.quantity)

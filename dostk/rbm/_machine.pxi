@@ -145,15 +145,15 @@ cdef class Machine:
             arrays["streams"][:] = saved
         return float(np.mean(untiled(values - originals, self.sizes[0]) ** 2))
 
-    def train(self, int number, const uint8_t[:, ::1] data, bint grey,
+    def train(self, int number, int count, const uint8_t[:, ::1] data, bint grey,
               const int64_t[:, ::1] batches, const float[::1] rates, float sliding,
               int n_gibbs_steps, bint persistent):
-        """Make one update per batch. Every worker must call this at once, with its own number.
+        """Make one update per batch. ``count`` workers call this at once, each with its number.
 
         ``data`` is padded to a multiple of 16 columns, and holds 0/1 or, if ``grey``, 0 to 255.
         Persistent chains go on from their hidden states.
         """
-        cdef Worker worker = self.worker(number, self.n_workers)
+        cdef Worker worker = self.worker(number, min(count, self.n_workers))
         cdef Rbm rbm = self.rbm
         cdef Update update
         cdef Py_ssize_t index

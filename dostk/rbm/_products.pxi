@@ -50,9 +50,9 @@ cdef inline void add_listed_rows(
             second = table + <Py_ssize_t>lists.rows[entry + 1] * TILE
             sign = f_set(SIGNS[entry >= n_added])
             for k in range(n_vectors):
-                total[k] = f_add(total[k], f_mul(
-                    sign, f_add(f_load(first + k * LANES), f_load(second + k * LANES))
-                ))
+                total[k] = f_add_exact_product(
+                    total[k], sign, f_add(f_load(first + k * LANES), f_load(second + k * LANES))
+                )
         for k in range(n_vectors):
             f_store(out + k * LANES, total[k])
         out += TILE

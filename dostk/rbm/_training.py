@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import logit
 
 from dostk._io.schema import stored
+from dostk._runtime.crew import Crew
 from dostk._runtime.parallel import Threads
 from dostk._simd.arrays import Array, round_up, row_batches
 from dostk.rbm._chains import COST_PER_CALL, TILE, kernels, make_rbm_streams, step_cost
@@ -152,14 +153,15 @@ class Training:
         rates = np.full(count, settings.learning_rate * decay, np.float32)
         inputs, sliding = self._inputs, SLIDING * settings.centered
         arguments = (batches, rates, sliding, settings.n_gibbs_steps, settings.persistent)
-        try:
-            self.threads.map(
-                lambda number: machine.train(number, inputs.padded, inputs.grey, *arguments),
-                range(self._n_workers),
-            )
-        except BaseException:
-            machine.abort()
-            raise
+        with self._crew.shift(count) as n_workers:
+            try:
+                self.threads.map(
+                    lambda k: machine.train(k, n_workers, inputs.padded, inputs.grey, *arguments),
+                    range(n_workers),
+                )
+            except BaseException:
+                machine.abort()
+                raise
         state.n_done += count
         rbm.n_updates += count
         if state.n_done % interval == 0 or state.n_done == total:
@@ -199,9 +201,10 @@ class Training:
             state.layers[state.depth : state.depth + 1] = [self._prepared(old)]
         rbm = state.layers[state.depth]
         most = min(rbm.weights.size // WEIGHTS_PER_THREAD, math.ceil(rbm.weights.shape[1] / TILE))
-        self._n_workers = max(min(self.threads.count, most), 1)
+        n_workers = max(min(self.threads.count, most), 1)
+        self._crew = Crew(n_workers)
         parameters = rbm.weights, rbm.visible_biases, rbm.hidden_biases
-        self._machine = kernels.Machine(*parameters, rbm.streams, len(rbm.chains), self._n_workers)
+        self._machine = kernels.Machine(*parameters, rbm.streams, len(rbm.chains), n_workers)
         self._machine.set_states(1, rbm.chains)
         self._machine.centres(0)[:] = rbm.visible_centres * self.settings.centered
         self._machine.centres(1)[:] = rbm.hidden_centres * self.settings.centered

@@ -26,7 +26,7 @@ from dostk.sampling._walkers import Team, exchange_interval
 from dostk.sampling._windows import plan_windows
 
 # Round trips per lane, to every wanted level, before freezing and before an error is believed.
-TRIPS_TO_FREEZE = 0.5
+TRIPS_TO_FREEZE = 0.3
 TRIPS_TO_CONVERGE = 3
 LISTED_CREDIT = 2
 # The share of the walkers' time that a frozen bias may misplace.
@@ -36,8 +36,10 @@ MISMATCH_TO_RELEARN = 0.4
 STARVED = 2.5
 # The share of visits at which approximate costs may miscount before exact ones take over.
 MOST_MISCOUNTED = 0.15
+# A round of measuring costs at least this much, in units of Model.step_cost: about 2 ms.
+LEAST_WORK = 6 * 10**7
 # A run is this many times as long at each search as at the last.
-SEARCH_GROWTH = 1.5
+SEARCH_GROWTH = 2
 # An estimate this many standard errors below the number of known states is not believed.
 ERRORS_BELOW_BOUND = 5
 
@@ -68,6 +70,8 @@ class AdaptiveWalk:
         state.known = state.known or KnownStates.none(model)
         if init is not None and not len(state.known.cells):
             state.learn_of(model, init)
+        steps = model.sweep.steps_in(len(model.sweep)) / len(model.sweep) * state.n_walkers
+        self._shortest = max(int(LEAST_WORK / model.step_cost / steps), 16)
         self.team = Team(model, workers)
         self._tables = state.tables(self.model)
         if state.error < math.inf and not self._has_travelled(self._rough()):
@@ -200,7 +204,9 @@ class AdaptiveWalk:
             self._review()
         length = now - state.frozen_at
         # A check after every further tenth overshoots by a twentieth, on average.
-        state.round_end = now + (max(length // 10, 16) if length else state.round_length)
+        state.round_end = now + (
+            max(length // 10, self._shortest) if length else state.round_length
+        )
 
     def _review(self) -> None:
         """Compare the bias with the one that the tallies suggest, and keep or replace it."""

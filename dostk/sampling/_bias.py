@@ -16,15 +16,13 @@ from dostk.sampling._variables import leads_up
 # Cells not yet seen are favoured by this many nats per level beyond the last one seen, for two
 # levels. That is enough for a touch to be recorded, and too little to trap a walker for long.
 UNSEEN_BONUS = 3.0
-# Time goes to a cell as this power of the moves tried per move accepted there.
-SLOWNESS_POWER = 0.5
 LEAST_MOBILITY = 0.002
-# Below this share of moves accepted, time falls by that power again. Walkers are stuck there, and
+# Below this share of moves accepted, time falls in proportion. Walkers are stuck there, and
 # what counts is how often they arrive, not how long they stay.
-FROZEN_MOBILITY = 0.02
+FROZEN_MOBILITY = 0.04
 # The time in units of that for one level: for one nat of a guide.
 GUIDE_EFFORT = 4.0
-LEAST_TIME_ON_ENERGY = 0.1
+TIME_ON_ENERGY = 0.1, 0.4  # the least and the most, where there are guides
 
 
 def design_bias(histogram: Histogram, model: Model, cells: Array) -> Array:
@@ -45,7 +43,7 @@ def design_bias(histogram: Histogram, model: Model, cells: Array) -> Array:
     visits = histogram.visits + 1e-300
     mobility = np.minimum(histogram.moves / visits, 1) + LEAST_MOBILITY
     frozen = np.minimum(np.log(mobility / FROZEN_MOBILITY), 0)
-    effort = variables.split(frozen - SLOWNESS_POWER * np.log(mobility))
+    effort = variables.split(frozen - model.slowness_power * np.log(mobility))
     density = variables.split(histogram.log_density)
 
     levels = _level_bias(density[0], effort[0], slice(low, high + 1), rarest)
@@ -66,7 +64,7 @@ def design_bias(histogram: Histogram, model: Model, cells: Array) -> Array:
         return (levels - on_levels).astype(np.float32).ravel()
     guides = np.concatenate(parts)
     on_guides = log_sum(histogram.log_density[levels.size :] + guides.ravel())
-    share = max(1 / (1 + GUIDE_EFFORT * math.exp(on_guides - on_levels)), LEAST_TIME_ON_ENERGY)
+    share = np.clip(1 / (1 + GUIDE_EFFORT * math.exp(on_guides - on_levels)), *TIME_ON_ENERGY)
     levels += math.log(share) - on_levels
     guides += math.log(1 - share) - on_guides
     # The kernels read single precision, and reweighting must use the very same numbers.

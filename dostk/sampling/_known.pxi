@@ -44,6 +44,16 @@ cdef inline void put_state(
         states[site * LANES + lane] = state[site]
 
 
+cdef inline void note_state(const Walk* walk, uint64_t hashed, int lane) noexcept nogil:
+    """Leave a state for the next search in the slot of its hash, unless a rarer one is there."""
+    cdef Py_ssize_t slot = (hashed >> 40) % walk.n_notes
+    cdef int32_t* note = walk.notes + 4 * slot
+    if note[0] < 0 or walk.bias[walk.cell[lane]] >= walk.bias[note[0]]:
+        note[0], note[1] = walk.cell[lane], lane
+        note[2], note[3] = walk.replica[lane], walk.excursion[lane]
+        copy_state(walk.noted + slot * walk.n_sites, walk, lane)
+
+
 cdef int jump(Model* model, const Walk* walk, const Known* known, Stream* stream) except -1 nogil:
     """Move each walker that steers by the energy from a known state to any, by their weights.
 
@@ -51,13 +61,18 @@ cdef int jump(Model* model, const Walk* walk, const Known* known, Stream* stream
     """
     cdef int32_t[LANES] bits
     cdef Py_ssize_t target
+    cdef uint64_t hashed
     cdef int lane
     cdef bint moved = False
     v_store(bits, random_bits(stream))
-    for lane in range(N_PLAIN_LANES, LANES):
+    for lane in range(LANES):
         if walk.variable[lane] or not walk.listed[walk.cell[lane]]:
             continue
-        if is_known(known, hash_of(walk.states, walk.n_sites, known.keys, lane)):
+        hashed = hash_of(walk.states, walk.n_sites, known.keys, lane)
+        if not is_known(known, hashed):
+            if walk.n_notes:
+                note_state(walk, hashed, lane)
+        elif lane >= N_PLAIN_LANES:
             target = draw_known(known, bits[lane])
             put_state(walk.states, walk.n_sites, known.states + target * walk.n_sites, lane)
             walk.cell[lane], moved = known.cells[target], True

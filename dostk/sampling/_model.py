@@ -74,7 +74,9 @@ class Model(ABC):
     holds_gil = False
     # Unbiased time per level, in units of the biased time of one. It falls on the peak, and keeps
     # the probabilities and moments precise.
-    bulk_effort = 1.0
+    bulk_effort = 0.6
+    # Time goes to a cell as this power of the moves tried per move accepted there.
+    slowness_power = 0.8
     # The factor by which a round of learning is longer than the last, if that found new levels.
     exploring_growth = 1.1
     # Cells with a lower log share than the first are not measured, nor are levels above the bulk

@@ -162,6 +162,20 @@ def resume_and_run(
     return walk, resumed_from
 
 
+def warn_of_idle_cores(estimator: Any) -> None:
+    """More walkers cannot be chosen in silence: the result would depend on the machine."""
+    n_cores, n_tasks = count_jobs(estimator.n_jobs), AUTO_WALKERS // LANES
+    if is_auto(estimator.n_walkers) and n_cores > n_tasks and estimator.schedule == "adaptive":
+        warnings.warn(
+            f"{n_cores - n_tasks} of {n_cores} cores will sit idle, because each takes {LANES} "
+            f"walkers and the default is {AUTO_WALKERS}. To use all, set "
+            f"n_walkers={LANES * n_cores}. That pays where tol, not the round trips, sets the "
+            "time. The result depends on n_walkers, never on n_jobs.",
+            UserWarning,
+            stacklevel=4,
+        )
+
+
 def check_outcome(
     outcome: Outcome,
     model: Model,

@@ -6,7 +6,7 @@ proposal than the walk, and other ones. What it finds is known from then on; it 
 
 import numpy as np
 
-from dostk._simd.arrays import LANES, Array
+from dostk._simd.arrays import LANES, Array, round_up
 from dostk._simd.streams import make_streams
 from dostk.sampling._histogram import beyond_floors, level_shares, nearest, quantile
 from dostk.sampling._known import KnownStates, capacity, hash_keys, listed_cells
@@ -16,15 +16,16 @@ from dostk.sampling._variables import leads_up
 from dostk.sampling._walkers import Block
 
 # A search tries this many moves per proposal that the walk has made since the last one.
-SHARE = 0.05
+SHARE = 0.035
 LEAST_STATES = 2048
 # In units of Model.step_cost: what the smallest search may cost, and what any may.
 LEAST_WORK, MOST_WORK = 2 * 10**8, 4 * 10**9
 MOST_BYTES = 2**25
-N_STAGES = 64
+N_STAGES, LEAST_WIDTH = 48, 192
 # The queue holds enough states for this many stages.
 QUEUED_STAGES = 2
 HASH_BITS = 40
+MOST_NOTES, NOTED_BYTES = 256, 2**16
 
 
 def pays(model: Model, state: AdaptiveState, n_steps: int) -> bool:
@@ -68,7 +69,7 @@ def search(model: Model, state: AdaptiveState, n_steps: int) -> KnownStates:
 
 
 def _left_behind(model: Model, block: Block, approximate: bool) -> Array:
-    """Return the kept states from which their walkers have since gone back to the bulk.
+    """Take the kept and the noted states from which their walkers have since gone back to the bulk.
 
     A long stay stands for all the states like it that no walker has found. If its state became
     known, a jump would cut the stay short, and the estimate would come out low.
@@ -79,7 +80,14 @@ def _left_behind(model: Model, block: Block, approximate: bool) -> Array:
     for replica, excursion in zip(block.replica, block.excursion, strict=True):
         arrivals = block.stamps[replica[:, None], cells, lanes[:, None]]
         away = away & (arrivals != excursion[:, None])
-    return kept[away.ravel()]
+    if block.notes is None:
+        n_notes = max(min(MOST_NOTES, NOTED_BYTES // model.state_bytes), 1)
+        block.noted, block.notes = kept[[0] * n_notes], np.full((n_notes, 4), -1, np.int32)
+    cell, lane, replica, excursion = block.notes.T
+    excursions = np.take_along_axis(block.excursion, np.argsort(block.replica, axis=0), axis=0)
+    left = (cell >= 0) & (excursions[replica, lane] != excursion)
+    block.notes[left] = -1
+    return np.concatenate([kept[away.ravel()], block.noted[left]])
 
 
 def _commonness(state: AdaptiveState, sought: Array) -> Array:
@@ -90,14 +98,16 @@ def _commonness(state: AdaptiveState, sought: Array) -> Array:
 
 
 def _variables_toward(state: AdaptiveState, targets: Array) -> list[int]:
-    """Return the guides that lead toward some of these cells, and the energy if there are any."""
+    """Return the guides that lead toward some of these cells, or the energy."""
     variables = state.variables
     levels = np.flatnonzero(targets) // variables.n_values
     if not len(levels):
         return []
     middle = quantile(level_shares(state.histogram, variables), 0.5)
     low, high = levels[0] < middle, levels[-1] > middle and not variables.symmetric
-    return [*(k for k in range(1, len(variables.table)) if (high if leads_up(k) else low)), 0]
+    guides = [k for k in range(1, len(variables.table)) if (high if leads_up(k) else low)]
+    # No guide leads along a second axis, or to a gap between levels.
+    return guides if guides and variables.n_values == 1 else [*guides, 0]
 
 
 def _bins(state: AdaptiveState, index: int) -> Array:
@@ -117,7 +127,10 @@ def _best_first(
     rng: np.random.Generator,
 ) -> tuple[Array, Array, Array]:
     """Look around the states of lowest score, in stages. Return them, their hashes and cells."""
-    n_sites, width = start.states.shape[1], max(budget // N_STAGES // LANES, 1) * LANES
+    n_sites, width = (
+        start.states.shape[1],
+        round_up(max(budget // N_STAGES, min(LEAST_WIDTH, budget // 8))),
+    )
     states, count = np.empty((budget + width, n_sites), start.states.dtype), len(start.states)
     states[:count] = start.states
     keys, streams, scores = hash_keys(n_sites), make_streams(rng), scores.astype(np.int32)

@@ -36,6 +36,9 @@ cdef struct Walk:
     double* moves
     float* share
     int64_t* miscounted
+    Py_ssize_t n_notes
+    state_t* noted
+    int32_t* notes
     int part_shift  # the next four are NULL unless the levels have parts
     double* part_visits
     double* part_moments

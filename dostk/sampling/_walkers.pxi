@@ -132,6 +132,7 @@ cdef class BaseWalkers:
         self.point_at_known(&walk, &known, tables.jumps, window)
         self.point_at_block(&walk, block, window)
         self.point_at_parts(&walk, block)
+        self.point_at_notes(&walk, block)
 
         cdef Model* model = &self.model
         cdef Stream stream = load_stream(&seeds[0, 0])
@@ -214,6 +215,19 @@ cdef class BaseWalkers:
         walk.kept_rank = per_lane(block.kept_rank, window)
         for lane in range(LANES):
             expect(0 <= walk.replica[lane] < stamps.shape[0], "replicas")
+        return 0
+
+    cdef int point_at_notes(self, Walk* walk, block) except -1:
+        walk.n_notes = 0
+        if block.notes is None:
+            return 0
+        cdef state_t[:, ::1] noted = block.noted
+        cdef int32_t[:, ::1] notes = block.notes
+        cdef Py_ssize_t slot
+        expect(len(noted) == len(notes) and noted.shape[1] == walk.n_sites, "notes")
+        for slot in range(len(notes)):
+            expect(notes.shape[1] == 4 and notes[slot, 0] < walk.n_levels, "notes")
+        walk.n_notes, walk.noted, walk.notes = len(notes), &noted[0, 0], &notes[0, 0]
         return 0
 
     cdef int point_at_parts(self, Walk* walk, block) except -1:

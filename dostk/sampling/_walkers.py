@@ -34,7 +34,7 @@ class Tables(NamedTuple):
     "Block",
     "states streams exchange_seed variable cell level share passed excursion replica stamps",
     "kept kept_rank kept_mass visits moves trips miscounted",
-    "part_visits part_moments extremes extreme_costs",
+    "part_visits part_moments extremes extreme_costs noted notes",
 )
 @dataclass(eq=False)
 class Block:
@@ -69,6 +69,9 @@ class Block:
     part_moments: Any = None  # (n_energies, n_parts, 2): of the cost, about the part's middle
     extremes: Any = None  # (2, n_sites): the lowest and the highest state seen
     extreme_costs: Any = None
+    # Unknown states of listed cells, for the search; None until there has been one.
+    noted: Any = None  # (n_notes, n_sites)
+    notes: Any = None  # (n_notes, 4): the cell or -1, and the lane, replica and excursion
 
     @classmethod
     def start(cls, model: Model, n_windows: int, rng: np.random.Generator) -> "Block":

@@ -18,6 +18,7 @@ class SystemModel(BinnedModel):
     """Sites with values from 0 to ``n_states - 1``, which are moved one at a time, in order."""
 
     bulk_effort = 0.2  # low temperatures matter as much as the peak
+    slowness_power = 0.5
 
     def __init__(self, n_sites: int, n_states: int) -> None:
         self.n_sites, self.n_states = n_sites, n_states

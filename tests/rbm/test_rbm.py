@@ -56,7 +56,7 @@ def test_one_update_matches_numpy(instruction_set, grey, persistent, shape, n_ro
     m, c = machine.centres(0), machine.centres(1)
     m[:], c[:] = rng.random(shape[0]), rng.random(shape[1])
     batch, rate = rng.permutation(n_rows)[None], np.float32([0.5])
-    machine.train(0, inputs.padded, grey, batch, rate, 0.25, 2, persistent)
+    machine.train(0, 1, inputs.padded, grey, batch, rate, 0.25, 2, persistent)
 
     data, chains = (
         inputs.values(slice(None)),
@@ -107,7 +107,7 @@ def test_the_mean_update_is_the_likelihoods_gradient():
     layer, data = random_layer(5, 4, rng, 0.7), rng.random((16_000, 5)) < 0.3
     machine = _chains.kernels.Machine(*layer, _chains.make_rbm_streams(rng, (5, 4)), len(data))
     padded = Inputs.collect([(slice(None), data)], data.shape, False).padded
-    machine.train(0, padded, False, np.arange(len(data))[None], np.float32([1]), 0, 50, True)
+    machine.train(0, 1, padded, False, np.arange(len(data))[None], np.float32([1]), 0, 50, True)
     exact = data.T @ layer.up(data) / len(data) - states(5).T @ softmax(rbm_joint(*layer)) @ states(
         4
     )

@@ -223,14 +223,14 @@ cdef inline vint input_at(const int32_t* inputs, Py_ssize_t row, bint is_data) n
 
 
 cdef inline vint hidden_pass(
-    const Net* net, Py_ssize_t start, Py_ssize_t stop, const Flip* pending, const Flip* trial
+    const Net* net, Py_ssize_t start, Py_ssize_t stop, const Flip* pending, const Flip* trial,
+    bint is_data,
 ) noexcept nogil:
     cdef vsign applied = v_sign(pending.change), tried = v_sign(trial.change)
     cdef const int32_t* old = inputs_of(net, pending.source)
     cdef const int32_t* new = inputs_of(net, trial.source)
     cdef const int32_t* costs = net.work
     cdef int32_t* sums = sums_of(net, net.layer, net.unit)
-    cdef bint is_data = net.layer == 0
     cdef vint total = v_set(0), value
     cdef Py_ssize_t row
     for row in range(start, stop):
@@ -239,6 +239,13 @@ cdef inline vint hidden_pass(
         value = v_add_signed(value, input_at(new, row, is_data), tried)
         total = v_add(total, v_and(v_right(value, 31), v_load(costs + row * LANES)))
     return total
+
+
+cdef vint first_layer_pass(
+    const Net* net, Py_ssize_t start, Py_ssize_t stop, Flip pending, Flip trial
+) noexcept nogil:
+    """The commonest pass, compiled apart so that its loop has no branch."""
+    return hidden_pass(net, start, stop, &pending, &trial, True)
 
 
 cdef inline vint output_margin(const Net* net, Py_ssize_t row, vint total) noexcept nogil:

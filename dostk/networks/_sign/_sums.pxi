@@ -180,8 +180,10 @@ cdef inline vint try_flip(
         return stepwise_pass(net, start, stop, hinge[0], pending[0], trial[0])
     if net.perceptron:
         return perceptron_pass(net, start, stop, hinge, pending, trial, True)
+    if net.layer == 0 < net.n_layers - 1:
+        return v_add(base, first_layer_pass(net, start, stop, pending[0], trial[0]))
     if net.layer < net.n_layers - 1:
-        return v_add(base, hidden_pass(net, start, stop, pending, trial))
+        return v_add(base, hidden_pass(net, start, stop, pending, trial, False))
     return output_pass(net, start, stop, hinge, pending, trial)
 
 

@@ -27,7 +27,10 @@ kernels = load_kernels("networks._sign._kernels")
 # climbs in steps of about HINGE_STEP of them. Outputs of hidden units move in whole steps.
 HINGE_CAP = 0.5
 HINGE_CAP_BEHIND_HIDDEN_UNITS = 1.0
-HINGE_STEP = 0.06
+HINGE_STEP = 0.05
+# Without hidden units, a lower cap serves the levels above 0 better. It must not fall below a few
+# flips, or isolated solutions lose their slope.
+CAP_IN_FLIPS, LEAST_HINGE_CAP = 1.9, 0.3
 MAX_HINGE_BINS = 2**12
 MAX_HINGE_CELLS = 2**15
 # The stepwise guide is for rows with this share of their square along one direction, which is
@@ -42,7 +45,8 @@ def make_variables(
     """Each variable's parameters are the fields of the kernel's ``Hinge``."""
     sizes = network.sizes
     if len(sizes) == 2:
-        spread, cap = row_norm(sizes[0]) / 2, HINGE_CAP
+        spread = row_norm(sizes[0]) / 2
+        cap = min(max(CAP_IN_FLIPS * 2 / math.sqrt(sizes[0]), LEAST_HINGE_CAP), HINGE_CAP)
     else:
         spread, cap = math.sqrt(sizes[-2]) / 2, HINGE_CAP_BEHIND_HIDDEN_UNITS
     shift = max(round(math.log2(HINGE_STEP * spread)), 0)
