@@ -8,13 +8,24 @@ import warnings
 
 import numpy as np
 
-from dostk import ClassicSchedule, ExactDoS, GlobalScaler, JointWangLandauDoS, WangLandauDoS
+from dostk import (
+    ClassicSchedule,
+    ExactDoS,
+    GlobalScaler,
+    JointWangLandauDoS,
+    SystemDoS,
+    WangLandauDoS,
+)
 from dostk._simd._cpu import supported
 from dostk.datasets import make_random_labels, make_teacher, select_classes
+from dostk.dos import generalization_curve
+from dostk.systems import Ising
 
 from .common import fashion, optional, seconds, small_digits, teacher, two_threads_over_one, unit
 
 SEEDS = range(5)
+# Teacher data sets at N = P = 101 with 30 to 600 solutions.
+FEW_SOLUTIONS = (220, 307, 310)
 
 
 def converge(model, *data):
@@ -30,23 +41,56 @@ def proposals_per_second(X, y, max_steps=2 * 10**8):
 
 
 class Race:
-    """Teacher-labelled perceptrons on one core; medians over five data sets."""
+    """Teacher-labelled perceptrons on one core: the median of some data sets, and the worst."""
 
-    def _median(self, n, **options):
-        model = WangLandauDoS(random_state=0, **options)
-        return np.median([seconds(converge, model, *teacher(n, seed)) for seed in SEEDS])
+    params = ("median", "max")
+
+    def setup_cache(self):
+        classic = ClassicSchedule(check_interval=800 * 51)
+        cases = {
+            "51": (51, SEEDS, {"tol": 0.05}),
+            "classic": (51, SEEDS, {"schedule": classic}),
+            "101": (101, SEEDS, {"tol": 0.1}),
+            "few": (101, FEW_SOLUTIONS, {"tol": 0.1}),
+        }
+        return {
+            name: [
+                seconds(converge, WangLandauDoS(random_state=0, **options), *teacher(n, seed))
+                for seed in seeds
+            ]
+            for name, (n, seeds, options) in cases.items()
+        }
+
+    setup_cache.timeout = 1800
 
     @unit("seconds")
-    def track_51(self):
-        return self._median(51, tol=0.05)
+    def track_51(self, times, summary):
+        return getattr(np, summary)(times["51"])
 
     @unit("seconds")
-    def track_101(self):
-        return self._median(101, tol=0.1)
+    def track_51_classic(self, times, summary):
+        return getattr(np, summary)(times["classic"])
 
     @unit("seconds")
-    def track_51_classic(self):
-        return self._median(51, schedule=ClassicSchedule(check_interval=800 * 51))
+    def track_101(self, times, summary):
+        return getattr(np, summary)(times["101"])
+
+    @unit("seconds")
+    def track_101_with_few_solutions(self, times, summary):
+        return getattr(np, summary)(times["few"])
+
+
+class Curve:
+    """generalization_curve on 1,000 test rows, over the fit."""
+
+    params = (51, 101)
+
+    @unit("ratio")
+    def track_time_over_the_fit(self, n):
+        X, y = make_teacher(n + 1000, n, random_state=0)
+        model = WangLandauDoS(random_state=0)
+        fit = seconds(converge, model, X[:n], y[:n])
+        return seconds(generalization_curve, model, X[n:], y[n:]) / fit
 
 
 class Kernel:
@@ -142,12 +186,14 @@ class Images:
 class Windows:
     """Time to tol on two cores."""
 
-    params = (("100-20-10", "784 rows"), (1, 2, 4))
+    params = (("100-20-10", "784 rows", "32 x 32"), (1, 2, 4))
     param_names = ("case", "n_windows")
 
     def setup(self, case, n_windows):
         options = {"tol": 0.25, "n_windows": n_windows, "n_jobs": 2, "random_state": 0}
-        if case == "784 rows":
+        if case == "32 x 32":
+            self.case = SystemDoS(**options | {"tol": 0.1}), Ising.lattice((32, 32))
+        elif case == "784 rows":
             X, y = fashion()
             images, labels = select_classes(X, y, {0: 392, 1: 392})
             self.case = WangLandauDoS(**options), GlobalScaler().fit(X).transform(images), labels

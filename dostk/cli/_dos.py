@@ -37,6 +37,7 @@ SAMPLER_FLAGS = (
 NOT_APPROXIMATE = (
     *(name for name in SAMPLER_FLAGS if name != "max_time"),
     *("hidden_layer_sizes", "layers", "loss", "bins", "exact", "overlaps", "joint", "reference"),
+    "init",
 )
 CURVE_FILES = ["generalization.npz", "generalization.csv", "generalization.png"]
 OVERLAP_FILES = ["overlaps.csv", "overlaps.png"]
@@ -64,6 +65,7 @@ def add_command(commands: Any) -> None:
     for name in ("--n-walkers", "--n-windows", "--max-steps"):
         add(name, type=_common.integer_or_auto, metavar="N")
     add("--max-time", type=float, metavar="SECONDS")
+    add("--init", nargs="+", type=Path, metavar="RESULT", help="results whose networks are known")
 
     add = parser.add_argument_group("beyond the curve").add_argument
     add("--test", type=Path, metavar="FILE", help="test rows: adds the generalization curve")
@@ -100,7 +102,7 @@ def _count_networks(arguments: argparse.Namespace) -> None:
     model.set_params(**{name: options[name] for name in options.keys() & model.get_params()})
     with_curve = test is not None and arguments.joint != "test_errors" and not arguments.approximate
     files = DOS_FILES + CURVE_FILES * with_curve + OVERLAP_FILES * bool(arguments.overlaps)
-    inputs = (arguments.file, arguments.test, arguments.reference)
+    inputs = (arguments.file, arguments.test, arguments.reference, *(arguments.init or []))
     _common.prepare_output(arguments.out, files, inputs)
     check_int("--n-pairs", arguments.n_pairs)
     if arguments.loss == "errors" and weights is None and not arguments.class_weight:
@@ -145,6 +147,8 @@ def _make_model(arguments: argparse.Namespace) -> Any:
         "random_state": arguments.random_state,
         "verbose": _common.on_terminal(),
     }
+    if arguments.init:
+        shared["init"] = [_network_of(path) for path in arguments.init]
     if (arguments.joint == "distance") != (arguments.reference is not None):
         raise ValueError("--joint distance and --reference go together.")
     if arguments.value_range and not arguments.joint:
@@ -155,14 +159,17 @@ def _make_model(arguments: argparse.Namespace) -> Any:
             raise ValueError(f"--{flag} is for sampling, so it does not go with --exact.")
         return ExactDoS(**shared)
     if arguments.reference is not None:
-        other = load(_common.result_file(arguments.reference))
-        if not hasattr(other, "coefs_"):
-            raise ValueError(f"{arguments.reference} holds no fitted model.")
-        biases = other.intercepts_ if getattr(other, "fit_intercept", False) else []
-        given["reference"] = other.coefs_ + biases
+        given["reference"] = _network_of(arguments.reference)
     if arguments.joint:
         return JointWangLandauDoS(observable=arguments.joint, **shared, **given)
     return WangLandauDoS(**shared, **given)
+
+
+def _network_of(path: Path) -> list[Any]:
+    other = load(_common.result_file(path))
+    if not hasattr(other, "coefs_"):
+        raise ValueError(f"{path} holds no fitted model.")
+    return other.coefs_ + (other.intercepts_ if getattr(other, "fit_intercept", False) else [])
 
 
 def _write_curve(model: Any, test: Rows, folder: Path) -> None:
