@@ -14,10 +14,8 @@ N_SAMPLES = 60_000
 
 def planted(n):
     rng = np.random.default_rng(0)
-    model = PairwiseIsing("pseudolikelihood", random_state=0).fit(rng.choice([-1, 1], (20 * n, n)))
     upper = np.triu(rng.normal(0, 0.7 / np.sqrt(n), (n, n)), 1)
-    model.couplings_, model.fields_ = upper + upper.T, rng.normal(0, 0.2, n)
-    return model
+    return PairwiseIsing.from_parameters(upper + upper.T, rng.normal(0, 0.2, n), random_state=0)
 
 
 def rmse(model, truth):

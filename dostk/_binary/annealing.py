@@ -28,8 +28,11 @@ class LogRatio(NamedTuple):
     disagreement: float  # between the directions, if it is beyond their errors; else 0
 
 
-def combine(forward: Array, backward: Array) -> LogRatio:
-    """Combine equally many log weights, whose exponentials average to Z1/Z0 and to Z0/Z1."""
+def combine(forward: Array, backward: Array, compare: bool = True) -> LogRatio:
+    """Combine equally many log weights, whose exponentials average to Z1/Z0 and to Z0/Z1.
+
+    Without ``compare``, either average may rest on weights too rare to be seen, and is not checked.
+    """
 
     def imbalance(value: float) -> float:
         ahead, back = -np.logaddexp(0, value - forward), -np.logaddexp(0, -value - backward)
@@ -43,7 +46,7 @@ def combine(forward: Array, backward: Array) -> LogRatio:
     )
     gap = abs(logsumexp(forward) + logsumexp(backward) - 2 * math.log(len(forward)))
     noise = math.hypot(*(_relative_error(np.exp(w - w.max())) for w in (forward, backward)))
-    if gap > 4 * noise + 1e-3:
+    if compare and gap > 4 * noise + 1e-3:
         return LogRatio(value, max(se, gap / 2), gap)
     return LogRatio(value, se, 0.0)
 
@@ -63,6 +66,11 @@ def anneal_until_precise(
         if (result.se <= GOOD_ERROR and not result.disagreement) or 4 * count > most_temperatures:
             break
         count *= 4
+    warn_if_unreliable(result, count, what)
+    return result
+
+
+def warn_if_unreliable(result: LogRatio, count: int, what: str) -> None:
     if result.se > LARGEST_RELIABLE_ERROR or result.disagreement > GOOD_ERROR:
         cause = f"annealing up and down give values that differ by {result.disagreement:.2g} nats"
         warnings.warn(
@@ -71,6 +79,5 @@ def anneal_until_precise(
             f"even over {count:,} temperatures. The model mixes slowly, and every log-likelihood "
             "shares this error.",
             ConvergenceWarning,
-            stacklevel=4,
+            stacklevel=5,
         )
-    return result

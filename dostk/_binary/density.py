@@ -18,6 +18,7 @@ from dostk._simd.streams import RandomState, drawing_generator, make_generator
 from dostk._validation.checks import check_int, check_limit
 
 MAX_VALUES = 2**34
+MAX_SAMPLED_VALUES = 2**31
 
 T = TypeVar("T")
 
@@ -33,6 +34,13 @@ class BinaryDensity(DensityMixin, BaseEstimator, ABC):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_coding")
 
+    def __dir__(self) -> list[str]:
+        """Hide what is computed on first use: a notebook reads every attribute that it finds."""
+        kind, names = type(self), object.__dir__(self)
+        lazy = {name for name in names if isinstance(getattr(kind, name, None), property)}
+        shown = (name for name in names if not (name in lazy and name.endswith("_")))
+        return [name for name in shown if hasattr(self, name)]
+
     @abstractmethod
     def score_samples(self, X: ArrayLike) -> Array: ...
 
@@ -42,7 +50,10 @@ class BinaryDensity(DensityMixin, BaseEstimator, ABC):
 
     def _bits(self, X: ArrayLike) -> Array:
         check_is_fitted(self)
-        return BinaryRows.validate(self, X, fitting=False).bits()
+        rows = BinaryRows.validate(self, X, fitting=False)
+        if rows.missing is not None:
+            raise ValueError("Frequencies of rows need whole rows; drop those with missing values.")
+        return rows.bits()
 
     def _check_values(self, count: int) -> None:
         check_limit("rows × units", count, MAX_VALUES, "Use fewer rows at a time.")
@@ -55,23 +66,30 @@ class BinaryDensity(DensityMixin, BaseEstimator, ABC):
         self._cache: dict[str, Any] = {}
 
     def _cached(
-        self, parameters: Iterable[Array], compute: Callable[[np.random.Generator], T]
+        self,
+        parameters: Iterable[Array],
+        compute: Callable[[np.random.Generator], T],
+        name: str = "",
     ) -> T:
         """Compute once for these parameters, but repeat the warnings on every use."""
-        key = fingerprint(*parameters)
-        if self._cache.get("key") != key:
+        key, cache = (
+            fingerprint(*parameters),
+            self._cache.setdefault(name, {}) if name else self._cache,
+        )
+        if cache.get("key") != key:
             with warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always", ConvergenceWarning)
                 value = compute(np.random.default_rng(self._seed))
-            self._cache.update(key=key, value=value, doubts=[str(each.message) for each in caught])
-        for doubt in self._cache["doubts"]:
+            cache.update(key=key, value=value, doubts=[str(each.message) for each in caught])
+        for doubt in cache["doubts"]:
             warnings.warn(doubt, ConvergenceWarning, stacklevel=4)
-        result: T = self._cache["value"]
+        result: T = cache["value"]
         return result
 
     def _sampling_generator(self, n_samples: int, random_state: RandomState) -> np.random.Generator:
         check_is_fitted(self)
-        self._check_values(8 * check_int("n_samples", n_samples) * self.n_features_in_)
+        count = check_int("n_samples", n_samples) * self.n_features_in_
+        check_limit("rows × units to draw", count, MAX_SAMPLED_VALUES, "Draw fewer rows at a time.")
         return drawing_generator(random_state, self.random_state, "samples")
 
     def _decode(self, bits: Array) -> Array:

@@ -14,13 +14,18 @@ from dostk._validation.checks import check_real, name_runs
 
 # Above this, values look like intensities and not like counts of rare events.
 LARGEST_COUNT = 10
+# A table looks transposed with this many columns per row; with more if they could be square images.
+WIDEST_TABLE, WIDEST_IMAGES, LEAST_TRANSPOSED_COLUMNS = 4, 10, 100
+ON_MISSING = "Drop such rows, or write NaN and fit PairwiseIsing(missing='marginalize')."
 
 
 class BinaryRows:
     """Validated rows that are thresholded, or taken as probabilities if ``threshold`` is None."""
 
-    def __init__(self, X: Any, threshold: float | None, *, fitting: bool) -> None:
-        self.X, self.threshold, self.shape = X, threshold, X.shape
+    def __init__(
+        self, X: Any, threshold: float | None, *, fitting: bool, missing: Array | None = None
+    ) -> None:
+        self.X, self.threshold, self.shape, self.missing = X, threshold, X.shape, missing
         self.low, self.high = float(X.min()), float(X.max())
         if threshold is None:
             if self.low < 0 or self.high > 1:
@@ -29,19 +34,55 @@ class BinaryRows:
                     f"{self.low:g} to {self.high:g}. Scale it (divide pixels by 255), or give a "
                     "threshold."
                 )
-        elif cause := self._mangling(threshold, fitting):
+        elif cause := self._mangling(threshold, fitting) or self._third_value(threshold):
             warnings.warn(cause, UserWarning, stacklevel=4)
 
     @classmethod
     def validate(
-        cls, estimator: Any, X: Any, *, fitting: bool, grey: bool = False, **checks: Any
+        cls, estimator: Any, X: Any, *, fitting: bool, grey: bool = False, whole: bool = True
     ) -> "BinaryRows":
-        """Read ``X`` for an estimator with a ``binarize`` parameter."""
+        """Read ``X``, which is a batch if not ``whole``, for an estimator with ``binarize``."""
         threshold = estimator.binarize
         if threshold is not None or not grey:
             threshold = check_real("binarize", threshold, also="None" * grey)
-        X = validate_data(estimator, X, accept_sparse="csr", reset=fitting, **checks)
-        return cls(X, threshold, fitting=fitting)
+        allowed = getattr(estimator, "missing", None) == "marginalize"
+        masked = np.ma.getmaskarray(X) if np.ma.is_masked(X) else None
+        finite = "allow-nan" if allowed else True
+        X = validate_data(
+            estimator, X, accept_sparse="csr", reset=fitting, ensure_all_finite=finite
+        )
+        if masked is not None and not allowed:
+            warnings.warn(
+                f"X has {masked.sum():,} masked values, which are read as the numbers under the "
+                f"mask. {ON_MISSING}",
+                UserWarning,
+                stacklevel=4,
+            )
+        if fitting and whole:
+            _warn_if_transposed(*X.shape)
+        X, missing = _without_gaps(X, masked) if allowed else (X, None)
+        return cls(X, threshold, fitting=fitting, missing=missing)
+
+    def _third_value(self, threshold: float) -> str | None:
+        """Spot a code for missing data, such as 0 among ±1, or -1 or 9 among 0 and 1."""
+        if self.X.dtype == bool or (self.X.dtype.kind != "f" and self.high - self.low < 2):
+            return None
+        middle: set[float] = set()
+        for rows in row_batches(*self.shape):
+            values = _dense(self.X, rows)
+            middle.update(
+                np.unique(values[(values > self.low) & (values < self.high)])[:2].tolist()
+            )
+            if len(middle) > 1:
+                return None
+        if not middle or (self.low, *middle, self.high) == (0, 1, 2):  # counts of events
+            return None
+        low, third, high = self.low, middle.pop(), self.high
+        merged = (low, third, "off") if third <= threshold else (third, high, "on")
+        return (
+            f"X holds three values, {low:g}, {third:g} and {high:g}, and both {merged[0]:g} and "
+            f"{merged[1]:g} are read as {merged[2]}. One may stand for missing data. {ON_MISSING}"
+        )
 
     def _mangling(self, threshold: float, fitting: bool) -> str | None:
         low, high = self.low, self.high
@@ -91,6 +132,28 @@ class BinaryRows:
         elif threshold is None or 0 <= threshold < 1 or not low <= threshold < high:
             low, high = 0, 1
         return np.array([low, high], np.float64 if self.X.dtype.kind == "f" else np.int64)
+
+
+def _without_gaps(X: Any, masked: Array | None) -> tuple[Any, Array | None]:
+    """Return the rows with their least value in place of missing ones, and where those are."""
+    if masked is None and not np.isnan(X.sum()):
+        return X, None
+    X = _dense(X, slice(None))
+    missing = np.isnan(X) if masked is None else np.isnan(X) | masked
+    if missing.all():
+        raise ValueError("Every value of X is missing.")
+    return np.where(missing, X[~missing].min(), X), missing
+
+
+def _warn_if_transposed(n_rows: int, n_columns: int) -> None:
+    ratio = WIDEST_IMAGES if math.isqrt(n_columns) ** 2 == n_columns else WIDEST_TABLE
+    if n_columns >= max(ratio * n_rows, LEAST_TRANSPOSED_COLUMNS):
+        warnings.warn(
+            f"X has {n_rows:,} rows and {n_columns:,} columns, so it may be transposed. Rows are "
+            "samples, such as time bins, and columns are units. If so, pass X.T.",
+            UserWarning,
+            stacklevel=5,
+        )
 
 
 def check_bits(H: Any, name: str = "H") -> Array:

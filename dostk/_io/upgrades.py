@@ -69,6 +69,8 @@ def _to_version_2(node: Node) -> Node:
         extra = {key: value for key, value in node["state"].items() if key not in own}
         if "dos_" in state:
             state |= {"_levels": None, "_learned": None, "min_log_probability_": {"float": "-inf"}}
+        if name == "PairwiseIsing" and "couplings_" in state:
+            state |= {"synchrony_": None, "_evidence": None}
         return node | {"state": state, "extra": extra}
     renamed = _V2_RENAMED.get(name, {})
     fields = {renamed.get(key, key): value for key, value in node["fields"].items()}

@@ -10,11 +10,11 @@ from dostk._validation.checks import check_int
 from dostk.cli import _common
 from dostk.plotting import FiltersDisplay, LayerReportDisplay, LearningCurvesDisplay, SamplesDisplay
 from dostk.plotting._canvas import panels, save_png
-from dostk.representation import layer_report
+from dostk.representation import layer_report, summarize_report
+from dostk.representation._summary import MEASURES
 
 FILES = ["stack.npz", "stack.png", "report.csv", "report.png"]
 STACK_FLAGS = ("method", "n_gibbs_steps", "learning_rate", "batch_size", "centered", "propagate")
-PRINTED = ("layer", "n_units", "unique_share", "kl_pairwise", "kl_pairwise_subset", "kl_hfm", "g")
 IMAGE_THRESHOLD = 127
 
 
@@ -82,11 +82,13 @@ def run(arguments: argparse.Namespace) -> None:
         report = layer_report(stack, X, n_jobs=arguments.n_jobs, verbose=_common.on_terminal())
     write_csv(table, report)
     save_png(LayerReportDisplay(report).plot(panels(3, 3)).ax_, figure)
-    print(
-        f"{len(X):,} rows, {X.shape[1]} features; divergences in nats per unit, * if undersampled"
-    )
-    print(*(f"{name:>7}" for name in PRINTED), sep="  ")
-    for row in report:
-        cells = (f"{row[name]:>{max(len(name), 7)}.4g}" for name in PRINTED)
-        print(*cells, "*" * row["undersampled"], sep="  ")
+    print(f"{len(X):,} rows, {X.shape[1]} features; on subsets of 10 units, in nats per unit:")
+    print("layer  units", *(f"{name:>16}" for name in MEASURES), sep="  ")
+    summary = summarize_report(report)
+    for row in summary:
+        cells = (f"{row[f'{m}_subset']:.4f} +- {row[f'{m}_subset_se']:.4f}" for m in MEASURES)
+        print(f"{row['layer']:>5}  {row['n_units']:>5}", *(f"{c:>16}" for c in cells), sep="  ")
+    for row in summary:
+        if row["cautions"]:
+            print(f"layer {row['layer']}: {row['cautions']}")
     _common.print_written(arguments.out, FILES)

@@ -14,7 +14,7 @@ from dostk._validation.fitting import all_or_nothing
 from dostk.dos._base import FITTED
 from dostk.dos._counting import count_networks
 from dostk.dos._input import mark_range, read_problem
-from dostk.dos._missed import hidden_levels
+from dostk.dos._missed import hidden_cells, hidden_levels
 from dostk.dos._wang_landau import WangLandauDoS
 from dostk.networks import Network
 from dostk.sampling._binning import Binning
@@ -192,6 +192,7 @@ class JointWangLandauDoS(WangLandauDoS):
         self.dos_ = JointDensityOfStates(*cells, model.n_sites, self.observable, marginal)
         self._keep(count, data, problem.classes)
         hidden = hidden_levels(count, data, problem.rows[~held_out])
+        hidden = hidden or hidden_cells(count, data, problem.rows)
         ranges = {"energy_range": self.energy_range, "value_range": self.value_range}
         self.converged_ = check_outcome(
             outcome, model, wanted, settings.title, ranges, "network", hidden

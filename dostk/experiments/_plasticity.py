@@ -6,7 +6,7 @@ import numpy as np
 
 from dostk._simd.arrays import Array
 from dostk.experiments._study import Findings, Study
-from dostk.experiments._thesis import binary_images, stack_options, train
+from dostk.experiments._thesis import binary_images, stack_options, train, with_spread
 from dostk.plotting._canvas import panels, whole_ticks
 from dostk.representation import plasticity
 
@@ -32,20 +32,24 @@ def run(study: Study) -> Findings:
         images = {name: X, "transposed": X.reshape(-1, 28, 28).swapaxes(1, 2).reshape(X.shape)}
         changes = [(name, "transposed")]
     pairs = changes + [(first, first) for first, _ in changes]
-    cases = [(images[first], images[second], stack_options(study)) for first, second in pairs]
+    options = stack_options(study)
+    cases = [(images[first], images[second], each) for first, second in pairs for each in options]
+    results = iter(study.sweep("retraining", _retrain, cases))
     rows, axes = [], panels(1, len(NORMS))
-    for index, values in enumerate(study.sweep("retraining", _retrain, cases)):
-        (first, second), layers = pairs[index], np.arange(len(values["l2"])) + 1
+    for index, (first, second) in enumerate(pairs):
+        by_stack = [next(results) for _ in options]
+        layers = np.arange(len(by_stack[0]["l2"])) + 1
         name = f"{first} again (control)" if first == second else f"{first} to {second}"
         style = {"color": f"C{index % len(changes)}", "linestyle": ":" if first == second else "-"}
         for norm, ax in zip(NORMS, axes, strict=True):
-            ax.semilogy(layers, values[norm], marker="o", markersize=4, label=name, **style)
-            ax.set(xlabel="layer", ylabel=f"change of the weights, {norm}")
+            values = np.array([each[norm] for each in by_stack])
+            spread = values.std(axis=0, ddof=1)
+            ax.errorbar(layers, values.mean(axis=0), spread, marker="o", ms=4, label=name, **style)
+            ax.set(xlabel="layer", ylabel=f"change of the weights, {norm}", yscale="log")
             whole_ticks(ax.xaxis)
-            study.notes.append(f"{name}, {norm}: {' '.join(f'{v:.3g}' for v in values[norm])}")
-        rows += [
-            {"first": first, "second": second, "layer": k, **{n: values[n][k - 1] for n in NORMS}}
-            for k in layers
-        ]
+            study.notes.append(f"{name}, {norm}: {with_spread(values)}")
+        for stack, each in enumerate(by_stack):
+            labels = {"first": first, "second": second, "stack": stack}
+            rows += [labels | {"layer": k, **{n: each[n][k - 1] for n in NORMS}} for k in layers]
     axes[0].legend(frameon=False, fontsize="small")
     return rows, axes

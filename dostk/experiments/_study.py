@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -22,6 +23,16 @@ Rows = list[dict[str, Any]]
 Findings = tuple[Rows, Any]
 
 
+@cache
+def code_fingerprint() -> str:
+    """Hash the package's sources, which a wheel holds for its kernels too."""
+    root = Path(__file__).parents[1]
+    sources = sorted(
+        p for p in root.rglob("*") if p.suffix in (".py", ".pyx", ".pxi", ".pxd", ".h")
+    )
+    return fingerprint(*(np.frombuffer(path.read_bytes(), np.uint8) for path in sources))[:12]
+
+
 @dataclass
 class Study:
     quick: bool
@@ -33,6 +44,11 @@ class Study:
     verbose: bool
     notes: list[str] = field(default_factory=list)  # printed at the end
 
+    @property
+    def cache(self) -> Path:
+        """The folder of this code's runs. Another version's results must not pass for its own."""
+        return Path(self.checkpoint_dir) / f"code-{code_fingerprint()}"
+
     def choose(self, full: T, quick: T) -> T:
         return quick if self.quick else full
 
@@ -41,14 +57,14 @@ class Study:
 
     def options(self, **options: Any) -> dict[str, Any]:
         """Return an estimator's parameters, with this study's seed and checkpoints."""
-        return options | {"random_state": self.seed, "checkpoint_dir": Path(self.checkpoint_dir)}
+        return options | {"random_state": self.seed, "checkpoint_dir": self.cache}
 
     def sweep(
         self, title: str, task: Callable[..., T], cases: Sequence[tuple[Any, ...]]
     ) -> list[T]:
         """Return ``task(*case)`` for each case, in parallel, skipping those already on the disk."""
         keys = [fingerprint(task.__module__, task.__name__, *case) for case in cases]
-        files = [Checkpoint(self.checkpoint_dir, "run", key) for key in keys]
+        files = [Checkpoint(self.cache, "run", key) for key in keys]
         results = [file.read() for file in files]
         todo = [index for index, result in enumerate(results) if result is None]
         if len(todo) < len(cases):

@@ -11,7 +11,7 @@ from dostk.representation import unit_entropies
 def run(study: Study) -> Findings:
     trained = stacks(study)
     rows, axes = [], np.atleast_2d(panels(len(trained), 2))
-    for (name, (X, stack)), pair in zip(trained.items(), axes, strict=True):
+    for (name, (X, (stack, *_))), pair in zip(trained.items(), axes, strict=True):
         for layer, H in enumerate(stack.sample_hidden(X), 1):
             ranks = np.arange(H.shape[1]) + 1
             columns = {"entropy": unit_entropies(H), "magnetization": H.mean(axis=0)}

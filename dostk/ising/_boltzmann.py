@@ -2,7 +2,8 @@
 
 The gradient is scaled by what the inverse Fisher matrix would be for Gaussian variables, which
 evens out strongly correlated and rarely active spins. Learning goes in stages. After each, the
-stage's mean parameters are frozen and sampled, and their moments are compared with the data's.
+stage's mean parameters are frozen, the chains are brought to equilibrium across the model's modes,
+and their moments are compared with the data's.
 """
 
 import math
@@ -11,17 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from dostk._runtime.progress import Progress
-from dostk._simd.arrays import Array
-from dostk.ising._chains import Chains
-from dostk.ising._model import (
-    centred,
-    covariance,
-    inner,
-    join,
-    sampling_errors,
-    split,
-    uncentred,
-)
+from dostk.ising._data import Data
+from dostk.ising._model import Terms, centred, covariance, join, split, uncentred
+from dostk.ising._sampler import Sampler
 
 FIRST_STAGE = 30
 LONGEST_STAGE = 150
@@ -29,68 +22,85 @@ MOMENTUM = 0.8
 # The most that one step may change the model, as a divergence in nats.
 TRUST = 0.05
 CURVATURE_ROWS = 5000
-LEAST_CHECK_SWEEPS = 10
+LEAST_CHECK_SWEEPS, MOST_CHECKS = 10, 32
+# A number of active spins that is rarer than this is learned as if it were not.
+LEAST_SYNCHRONY = 2e-3
 
 
 class Fit(NamedTuple):
-    parameters: Array
+    model: Terms
     error: float  # of the moments, in units of the data's sampling error
-    n_iter: int
+    crossed: bool  # whether the chains behind that error were in equilibrium
+    n_iter: int = 0
+
+    def beats(self, other: "Fit") -> bool:
+        return (not self.crossed, self.error) < (not other.crossed, other.error)
 
 
 class Boltzmann:
-    def __init__(self, bits: Array, moments: Array, alpha: float, chains: Chains) -> None:
-        self.bits, self.moments, self.alpha, self.chains = bits, moments, alpha, chains
-        self.means = moments.diagonal()
-        self.errors = sampling_errors(moments, len(bits))
-        ridge = math.sqrt(len(moments) * alpha) + 0.01
-        self.precision = np.linalg.inv(covariance(moments) + ridge * np.eye(len(moments)))
+    def __init__(self, data: Data, alpha: float, sampler: Sampler) -> None:
+        self.data, self.alpha, self.sampler = data, alpha, sampler
+        matrix = data.moments.matrix
+        self.means = matrix.diagonal()
+        ridge = math.sqrt(len(matrix) * alpha) + 0.01
+        self.precision = np.linalg.inv(covariance(matrix) + ridge * np.eye(len(matrix)))
 
-    def direction(self, gradient: Array) -> Array:
-        pairs, singles = split(centred(gradient, self.means))
+    def direction(self, gradient: Terms) -> Terms:
+        pairs, singles = split(centred(gradient.matrix, self.means))
         pairs = self.precision @ pairs @ self.precision
-        return uncentred(join((pairs + pairs.T) / 2, self.precision @ singles), self.means)
+        matrix = uncentred(join((pairs + pairs.T) / 2, self.precision @ singles), self.means)
+        shares = self.data.moments.synchrony + self.alpha + LEAST_SYNCHRONY
+        return Terms(matrix, gradient.synchrony / shares)
 
     def largest_curvature(self, rng: np.random.Generator) -> float:
         """Find the stiffest direction of the data's Fisher matrix, by power iteration."""
-        rows = rng.permutation(len(self.bits))[:CURVATURE_ROWS]
-        spins = np.where(self.bits[rows], np.float32(1), np.float32(-1))
-        gradient = rng.normal(size=self.moments.shape)
-        gradient += gradient.T.copy()
+        bits = self.data.some_rows(CURVATURE_ROWS, rng)
+        spins, counts = np.where(bits, np.float32(1), np.float32(-1)), bits.sum(axis=1)
+        noise, n_counts = rng.normal(size=self.precision.shape), len(self.data.moments.synchrony)
+        gradient = Terms(noise + noise.T, np.zeros(n_counts))
         for _ in range(12):
             step = self.direction(gradient)
-            step /= math.sqrt(inner(step, gradient))
-            couplings, fields = (part.astype(np.float32) for part in split(step))
+            step = step.times(1 / math.sqrt(step.inner(gradient)))
+            couplings, fields = (part.astype(np.float32) for part in split(step.matrix))
             energies = np.sum(spins * (spins @ couplings / 2 + fields), axis=1)
-            weighted = spins * ((energies - energies.mean()) / len(spins))[:, None]
-            gradient = join(weighted.T @ spins, weighted.sum(axis=0)) + (self.alpha + 1e-9) * step
-        return max(inner(step, gradient), 1.0)
+            energies += step.synchrony[counts] if n_counts else 0
+            energies = (energies - energies.mean()) / len(spins)
+            weighted = spins * energies[:, None]
+            pulls = np.bincount(counts, energies, n_counts)[:n_counts]
+            gradient = Terms(join(weighted.T @ spins, weighted.sum(axis=0)), pulls)
+            gradient = gradient.plus(step, self.alpha + 1e-9)
+        return max(step.inner(gradient), 1.0)
 
-    def gradient(self, parameters: Array, n_sweeps: int) -> Array:
-        return self.moments - self.chains.moments(parameters, n_sweeps) - self.alpha * parameters
+    def gradient(self, model: Terms, n_sweeps: int) -> Terms:
+        return self.data.moments.plus(self.sampler.moments(model, n_sweeps), -1).plus(
+            model, -self.alpha
+        )
 
-    def size(self, gradient: Array) -> float:
-        """Return the larger RMS z-score: that of the means, or that of all moments."""
-        scores = (centred(gradient, self.means) / self.errors) ** 2
-        return math.sqrt(max(scores.mean(), scores.diagonal().mean()))
-
-    def check(self, parameters: Array, tol: float) -> float:
-        """Return the error of frozen parameters, sampling longer while noise may be to blame."""
-        n_sweeps = max(math.ceil(len(self.bits) / len(self.chains) / tol**2), LEAST_CHECK_SWEEPS)
-        n_sweeps = min(n_sweeps, 10**8 // len(self.chains))
-        self.chains.run(parameters, min(n_sweeps, 50))
-        gradient = self.gradient(parameters, n_sweeps)
-        for doubling in range(5):
-            more = self.gradient(parameters, n_sweeps << doubling)
-            noise, gradient = self.size(gradient - more) / 2, (gradient + more) / 2
-            error = self.size(gradient)
-            if error <= tol or error**2 - noise**2 > tol**2 or noise > 4 * tol:
+    def check(self, model: Terms, tol: float) -> Fit:
+        """Find the error of frozen parameters, sampling longer while noise may be to blame."""
+        n_chains, size = len(self.sampler), self.data.size_of
+        crossed = self.sampler.settle(model)
+        # After this many sweeps, the chains' own noise is about tol.
+        needed = self.data.n_samples / n_chains / tol**2 * self.sampler.sweeps_per_sample
+        needed = min(max(needed, LEAST_CHECK_SWEEPS), 10**8 // n_chains)
+        done = max(math.ceil(needed / 8), LEAST_CHECK_SWEEPS)
+        gradient = self.gradient(model, done)
+        while True:
+            more = self.gradient(model, done)
+            noise, gradient = size(gradient.plus(more, -1)) / 2, gradient.plus(more).times(0.5)
+            error, done = size(gradient), 2 * done
+            if done < 2 * needed:
+                if error > 4 * tol * math.sqrt(needed / done):
+                    break
+            elif error <= tol or error**2 - noise**2 > tol**2 or noise > 4 * tol:
                 break
-        return error
+            if done >= MOST_CHECKS * needed:
+                break
+        return Fit(model, error, crossed)
 
     def fit(
         self,
-        parameters: Array,
+        model: Terms,
         tol: float,
         max_iter: int,
         sweeps: tuple[int, int],
@@ -99,30 +109,29 @@ class Boltzmann:
     ) -> Fit:
         """``sweeps`` holds the first and the largest number of sweeps per iteration."""
         n_sweeps, most_sweeps = sweeps
-        best = Fit(parameters, self.check(parameters, tol), 0)
+        best = latest = self.check(model, tol)
         if best.error <= tol:
             return best
-        rate, length, done, previous = 0.5 / self.largest_curvature(rng), FIRST_STAGE, 0, best.error
-        velocity = np.zeros_like(parameters)
-        while done < max_iter and best.error > tol:
-            length = min(length, max_iter - done)
-            total, parameters = np.zeros_like(parameters), parameters.copy()
+        rate, length, done = 0.5 / self.largest_curvature(rng), FIRST_STAGE, 0
+        velocity = model.times(0)
+        while done < max_iter and latest.error > tol:
+            length, total = min(length, max_iter - done), model.times(0)
             for iteration in range(length):
-                gradient = self.gradient(parameters, n_sweeps)
+                gradient = self.gradient(model, n_sweeps)
                 step = self.direction(gradient)
-                limit = math.sqrt(2 * TRUST / max(inner(step, gradient), 1e-300))
-                velocity = MOMENTUM * velocity + min(rate, limit) * step
-                parameters += velocity
-                total += parameters * (iteration >= length // 3)
+                limit = math.sqrt(2 * TRUST / max(step.inner(gradient), 1e-300))
+                velocity = velocity.times(MOMENTUM).plus(step, min(rate, limit))
+                model = model.plus(velocity)
+                total = total.plus(model, iteration >= length // 3)
                 note = f"moment error {best.error:.2f}, tol {tol:g}"
                 progress.update((done + iteration) / max_iter, note)
             done += length
-            parameters = total / (length - length // 3)
-            error = self.check(parameters, tol)
-            if error < best.error:
-                best = Fit(parameters, error, done)
-            if error > 0.8 * previous:
+            model, previous = total.times(1 / (length - length // 3)), latest.error
+            latest = self.check(model, tol)
+            best = latest if latest.beats(best) or latest.error <= tol else best
+            if latest.error > 0.8 * previous:
                 # Noise or oscillation has taken over.
-                rate, velocity, n_sweeps = rate / 2, velocity * 0, min(2 * n_sweeps, most_sweeps)
-            length, previous = min(2 * length, LONGEST_STAGE), error
+                rate, velocity = rate / 2, velocity.times(0)
+                n_sweeps = min(2 * n_sweeps, most_sweeps)
+            length = min(2 * length, LONGEST_STAGE)
         return best._replace(n_iter=done)

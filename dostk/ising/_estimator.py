@@ -2,13 +2,15 @@
 
 import math
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import entr
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils import Bunch
+from sklearn.utils.validation import _check_sample_weight, check_is_fitted
 
 from dostk._binary.counts import divergence_from_counts
 from dostk._binary.density import BinaryDensity
@@ -16,38 +18,41 @@ from dostk._binary.rows import BinaryRows, states_of
 from dostk._io.schema import stored
 from dostk._runtime.parallel import Threads
 from dostk._runtime.progress import Progress
-from dostk._simd.arrays import Array
-from dostk._simd.streams import RandomState, make_generator
+from dostk._simd.arrays import Array, row_batches
+from dostk._simd.streams import RandomState, drawing_generator, make_generator
 from dostk._validation import checks
 from dostk._validation.fitting import all_or_nothing
-from dostk.ising import _exact
-from dostk.ising._boltzmann import Boltzmann
-from dostk.ising._chains import (
-    SETTLING_SWEEPS,
-    SPIN_COST,
-    Chains,
-    annealed_log_partition,
-    mean_energy,
-)
-from dostk.ising._model import join, log_weights, moments_of
-from dostk.ising._pseudolikelihood import fit_pseudolikelihood
+from dostk.ising import _errors, _exact, _given
+from dostk.ising._averages import Averages, exact_averages, sampled_averages, settle_or_warn
+from dostk.ising._chains import sweep_cost
+from dostk.ising._data import Data
+from dostk.ising._fitting import AUTO_TOL, Report, Settings, fit_model, warn_if_unlike_data
+from dostk.ising._missing import coverage, fit_around, marginal_log_weights
+from dostk.ising._model import Terms, join, log_weights
+from dostk.ising._sampler import Sampler
 
 MAX_SPINS = 2000
 MAX_CHAINS = 2**20
 AUTO_CHAINS = 1024
-AUTO_TOL = {"exact": 1e-6, "pseudolikelihood": 0.02, "pcd": 0.7}
 AUTO_SWEEPS = 10
-COST_PER_ITERATION = 10**9
-WARM_UP_ITERATIONS = 40
+ITERATIONS_PER_ROUND = 360  # between two completions of missing values
+COST_PER_ITERATION = 10**9 // 16
+THERMAL_NAMES = ("log_partition", "energy", "heat_capacity", "entropy")
 
 
 @stored(
-    "PairwiseIsing", "couplings_ fields_ method_ n_iter_ converged_ _anchors _coding _seed _cache"
+    "PairwiseIsing",
+    "couplings_ fields_ synchrony_ method_ n_iter_ converged_",
+    "_anchors _evidence _coding _seed _cache",
 )
 class PairwiseIsing(BinaryDensity):
     """The maximum-entropy model of binary data with given means and pair correlations.
 
-    With spins s = ±1, ``ln p(s) = sum_{i<j} J_ij s_i s_j + h . s - ln Z``.
+    With spins s = ±1, ``ln p(s) = sum_{i<j} J_ij s_i s_j + h . s - ln Z``. The K-pairwise model of
+    Tkačik et al. (2014) adds a term V(K), which also matches the share of rows with K spins on.
+
+    Beyond 20 spins, all that is fitted, drawn or averaged comes from chains that jump between the
+    model's modes. Where they could not be shown to, there is a ``ConvergenceWarning``.
 
     Parameters
     ----------
@@ -55,7 +60,12 @@ class PairwiseIsing(BinaryDensity):
         "exact" maximises the likelihood by enumeration, for up to 24 spins. "pcd" does so by
         Boltzmann learning with persistent chains, from the pseudolikelihood's estimate, for up to
         2,000. "auto" is "exact" up to 20 spins and "pcd" beyond. "pseudolikelihood" is fast, but
-        matches the moments only if the data are truly pairwise.
+        matches the moments only if the data are truly pairwise, and warns if it is far from them.
+    synchrony : bool, default=False
+        Whether to fit the K-pairwise model. "pseudolikelihood" cannot.
+    missing : {"error", "marginalize"}, default="error"
+        "marginalize" maximises the likelihood of the values that are neither NaN nor masked. That
+        is unbiased if whether a value is missing does not depend on that value.
     alpha : float or "auto", default="auto"
         ``alpha / 2`` times the sum of squared parameters is taken from the mean log-likelihood.
         "auto" is ``1 / n_samples``, which keeps constant and duplicated columns finite.
@@ -85,6 +95,8 @@ class PairwiseIsing(BinaryDensity):
         J, symmetric and with a zero diagonal.
     fields_ : ndarray of shape (n_features,)
         h.
+    synchrony_ : ndarray of shape (n_features + 1,) or None
+        V. Its linear and quadratic parts could as well be in h and J; ``alpha`` shares them out.
     method_ : str
         The method used.
     converged_ : bool
@@ -108,6 +120,8 @@ class PairwiseIsing(BinaryDensity):
         self,
         method: str = "auto",
         *,
+        synchrony: bool = False,
+        missing: str = "error",
         alpha: float | str = "auto",
         n_chains: int | str = "auto",
         n_sweeps: int | str = "auto",
@@ -119,6 +133,8 @@ class PairwiseIsing(BinaryDensity):
         verbose: int = 0,
     ) -> None:
         self.method = method
+        self.synchrony = synchrony
+        self.missing = missing
         self.alpha = alpha
         self.n_chains = n_chains
         self.n_sweeps = n_sweeps
@@ -129,8 +145,54 @@ class PairwiseIsing(BinaryDensity):
         self.random_state = random_state
         self.verbose = verbose
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing == "marginalize"
+        return tags
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle from an earlier release lacks what was added since."""
+        added = dict.fromkeys(["synchrony_", "_evidence"] * ("couplings_" in state))
+        super().__setstate__(vars(type(self)()) | added | state)
+
+    @classmethod
+    def from_parameters(
+        cls,
+        couplings: ArrayLike,
+        fields: ArrayLike,
+        synchrony: ArrayLike | None = None,
+        **params: Any,
+    ) -> Self:
+        """Return a model that can sample and score, without a fit. Its rows are coded ±1.
+
+        Parameters
+        ----------
+        couplings : array-like of shape (n_features, n_features)
+            J for spins of ±1: symmetric, with a zero diagonal.
+        fields : array-like of shape (n_features,)
+            h.
+        synchrony : array-like of shape (n_features + 1,) or None, default=None
+            V, for a K-pairwise model.
+        **params
+            The estimator's parameters, such as ``random_state``.
+
+        Returns
+        -------
+        PairwiseIsing
+            A model that counts as fitted, with ``method_="given"``.
+        """
+        model = cls(synchrony=synchrony is not None, **params)
+        arrays = _given.check_parameters(couplings, fields, synchrony, MAX_SPINS)
+        model.couplings_, model.fields_, model.synchrony_ = arrays
+        model.method_, model.n_iter_, model.converged_ = "given", 0, True
+        model.n_features_in_, model._coding = len(model.fields_), np.array([-1, 1])
+        model._anchors = np.random.default_rng(0).random((AUTO_CHAINS, len(model.fields_))) < 0.5
+        model._evidence = None
+        model._remember(None)
+        return model
+
     @all_or_nothing
-    def fit(self, X: ArrayLike, y: Any = None) -> Self:
+    def fit(self, X: ArrayLike, y: Any = None, *, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the couplings and fields.
 
         Parameters
@@ -139,150 +201,244 @@ class PairwiseIsing(BinaryDensity):
             0/1, ±1 or boolean rows.
         y : None
             Ignored.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How often each row was seen. The sum takes the place of the number of rows.
 
         Returns
         -------
         self
             The fitted estimator.
         """
-        checks.check_option("method", self.method, ("auto", *AUTO_TOL))
+        checks.check_option("missing", self.missing, ("error", "marginalize"))
         rows = BinaryRows.validate(self, X, fitting=True)
-        n_rows, n_spins = rows.shape
-        method = self.method
-        if method == "auto":
-            method = "exact" if n_spins <= _exact.AUTO_SPINS else "pcd"
-        checks.check_limit("spins", n_spins, MAX_SPINS)
-        if method == "exact":
-            checks.check_limit("spins to enumerate", n_spins, _exact.MAX_SPINS, "Use method='pcd'.")
-        self._check_values(n_rows * n_spins)
-        alpha = 1 / n_rows if checks.is_auto(self.alpha) else self.alpha
-        alpha = checks.check_real("alpha", alpha, 0, also="'auto'")
-        tol = AUTO_TOL[method] if checks.is_auto(self.tol) else self.tol
-        tol = checks.check_real("tol", tol, 0, strict=True, also="'auto'")
-        chain_count = AUTO_CHAINS if checks.is_auto(self.n_chains) else self.n_chains
-        n_chains = checks.check_int("n_chains", chain_count, 1, MAX_CHAINS, "'auto'")
-        sweeps = self._sweeps(n_spins, n_chains)
-        max_iter = checks.check_int("max_iter", self.max_iter)
-        rng = make_generator(self.random_state, "ising")
-
-        bits, noise = rows.bits(), 1 / math.sqrt(n_rows)
-        moments, detail = moments_of(bits), ""
-        self._warn_of_degenerate_columns(moments, alpha)
-        anchors = bits[rng.permutation(n_rows)[:AUTO_CHAINS]]
+        weights = None
+        if sample_weight is not None:
+            weights = _check_sample_weight(
+                sample_weight, rows.X, dtype=np.float64, ensure_non_negative=True
+            )
+        settings, n_chains = self._settings(rows.shape[0], rows.shape[1], weights)
+        names = getattr(self, "feature_names_in_", np.arange(rows.shape[1])).tolist()
+        rng, data = (
+            make_generator(self.random_state, "ising"),
+            Data.of(rows.bits(), weights, self.synchrony),
+        )
+        seen = None if rows.missing is None else coverage(rows.missing, weights)
+        _given.warn_of_poor_data(data, rows.missing, seen, names, settings.alpha)
         with (
             Threads(self.n_jobs, n_chains) as threads,
             Progress("PairwiseIsing", checks.check_verbose(self.verbose)) as progress,
         ):
-            if method == "exact":
-                result = _exact.fit_exact(moments, alpha, tol * noise, max_iter, progress)
-            elif method == "pseudolikelihood":
-                result = fit_pseudolikelihood(bits, moments, alpha, tol * noise, max_iter, progress)
-            else:
-                rough = 3 * AUTO_TOL["pseudolikelihood"] * noise
-                start = fit_pseudolikelihood(
-                    bits, moments, alpha, rough, WARM_UP_ITERATIONS, progress
-                )
-                learner = Boltzmann(bits, moments, alpha, Chains(bits, n_chains, rng, threads))
-                fit = learner.fit(start[0], tol, max_iter, sweeps, rng, progress)
-                result = fit.parameters, max(fit.n_iter, 1), fit.error <= tol
-                detail = f" Its moments are off by {fit.error:.2g} sampling errors (RMS)."
-        parameters, self.n_iter_, self.converged_ = result
-        self.fields_ = parameters.diagonal().copy()
-        self.couplings_ = join(parameters, np.zeros(n_spins))
-        self.method_, self._anchors = method, anchors
-        self._remember(rows)
-        if not self.converged_:
-            more = "max_iter or n_chains" if method == "pcd" else "max_iter"
-            warnings.warn(
-                f"PairwiseIsing did not reach tol={tol:g} in {self.n_iter_} iterations.{detail} "
-                f"Raise {more}, or alpha.",
-                ConvergenceWarning,
-                stacklevel=3,
+            sampler, settled = (
+                Sampler(data.some_rows(AUTO_CHAINS, rng), n_chains, rng, threads),
+                True,
             )
+
+            def refit(data: Data, start: Terms | None) -> tuple[Terms, Report]:
+                # A round moves the target by less than tol, and the model must follow.
+                sampler.anchors = data.some_rows(AUTO_CHAINS, rng)
+                most = (
+                    settings.max_iter
+                    if start is None
+                    else min(settings.max_iter, ITERATIONS_PER_ROUND)
+                )
+                closer = settings._replace(aim=0.25, max_iter=most)
+                return fit_model(data, start, closer, sampler, progress)
+
+            if rows.missing is None:
+                model, (n_iter, doubt) = fit_model(data, None, settings, sampler, progress)
+            else:
+                data, model, (n_iter, doubt), settled = fit_around(
+                    data, rows.missing, refit, rng, threads
+                )
+            if not settled:
+                doubt = doubt or "So much of X is missing that the fit around it has not settled."
+            if settings.method == "pseudolikelihood" and not doubt:
+                warn_if_unlike_data(data, model, sampler, names)
+
+        self.couplings_ = join(model.matrix, np.zeros(len(names)))
+        self.fields_ = model.matrix.diagonal().copy()
+        self.synchrony_: Array | None = model.synchrony.copy() if self.synchrony else None
+        self.method_, self.n_iter_, self.converged_ = settings.method, n_iter, not doubt
+        self._anchors = sampler.anchors
+        self._evidence: Any = settings.alpha, data.n_samples * (1.0 if seen is None else seen)
+        self._remember(rows)
+        if doubt:
+            warnings.warn(doubt, ConvergenceWarning, stacklevel=3)
         return self
 
-    def _sweeps(self, n_spins: int, n_chains: int) -> tuple[int, int]:
-        if checks.is_auto(self.n_sweeps):
-            affordable = COST_PER_ITERATION // (n_spins * (n_spins + SPIN_COST) * n_chains)
-            return AUTO_SWEEPS, max(affordable, AUTO_SWEEPS)
-        count = checks.check_int("n_sweeps", self.n_sweeps, also="'auto'")
-        return count, count
+    def _settings(self, n_rows: int, n_spins: int, weights: Array | None) -> tuple[Settings, int]:
+        checks.check_option("method", method := self.method, ("auto", *AUTO_TOL))
+        if method == "auto":
+            method = "exact" if n_spins <= _exact.AUTO_SPINS else "pcd"
+        if checks.check_flag("synchrony", self.synchrony) and method == "pseudolikelihood":
+            raise ValueError("synchrony=True needs method='auto', 'exact' or 'pcd'.")
+        checks.check_limit("spins", n_spins, MAX_SPINS, "If X is transposed, pass X.T.")
+        if method == "exact":
+            checks.check_limit("spins to enumerate", n_spins, _exact.MAX_SPINS, "Use method='pcd'.")
+        self._check_values(n_rows * n_spins)
+        if weights is not None and not weights.any():
+            raise ValueError("Every sample_weight is zero.")
+        n_samples = n_rows if weights is None else float(weights.sum())
+        alpha = 1 / n_samples if checks.is_auto(self.alpha) else self.alpha
+        tol = AUTO_TOL[method] if checks.is_auto(self.tol) else self.tol
+        chain_count = AUTO_CHAINS if checks.is_auto(self.n_chains) else self.n_chains
+        n_chains = checks.check_int("n_chains", chain_count, 1, MAX_CHAINS, "'auto'")
+        sweeps = AUTO_SWEEPS, max(COST_PER_ITERATION // sweep_cost(n_spins, n_chains), AUTO_SWEEPS)
+        if not checks.is_auto(self.n_sweeps):
+            sweeps = (checks.check_int("n_sweeps", self.n_sweeps, also="'auto'"),) * 2
+        settings = Settings(
+            method=method,
+            alpha=checks.check_real("alpha", alpha, 0, also="'auto'"),
+            tol=checks.check_real("tol", tol, 0, strict=True, also="'auto'"),
+            max_iter=checks.check_int("max_iter", self.max_iter),
+            sweeps=sweeps,
+        )
+        return settings, n_chains
 
-    def _warn_of_degenerate_columns(self, moments: Array, alpha: float) -> None:
-        names = getattr(self, "feature_names_in_", np.arange(len(moments))).tolist()
-        certain = np.abs(moments) > 1 - 1e-12
-        constant = certain.diagonal()
-        copies = np.argwhere(np.triu(certain, 1) & ~constant)
-        faults = []
-        if constant.any():
-            columns = [names[index] for index in np.flatnonzero(constant)]
-            faults.append(f"Columns {_shortened(columns)} are constant.")
-        if len(copies):
-            pairs = [(names[first], names[second]) for first, second in copies]
-            faults.append(f"Columns {_shortened(pairs)} are duplicates or opposites.")
-        if faults:
-            warnings.warn(
-                f"{' '.join(faults)} Their maximum-likelihood parameters are infinite; the finite "
-                f"values given reflect {'alpha' if alpha else 'tol'}, not the data.",
-                UserWarning,
-                stacklevel=4,
-            )
-
-    def _parameters(self) -> Array:
+    def _model(self) -> Terms:
         check_is_fitted(self)
-        return join(np.asarray(self.couplings_, np.float64), self.fields_)
+        synchrony = np.zeros(0) if self.synchrony_ is None else np.asarray(self.synchrony_, float)
+        return Terms(join(np.asarray(self.couplings_, np.float64), self.fields_), synchrony)
 
     def _is_small(self) -> bool:
         return len(self.fields_) <= _exact.AUTO_SPINS or self.method_ == "exact"
 
-    def _thermodynamics(self) -> tuple[float, float, float, float]:
-        """Return ln Z and the entropy, each with its standard error."""
-        parameters = self._parameters()
+    @contextmanager
+    def _sampler(self, rng: np.random.Generator) -> Iterator[Sampler]:
+        with Threads(self.n_jobs, AUTO_CHAINS) as threads:
+            yield Sampler(self._anchors, AUTO_CHAINS, rng, threads)
+
+    def _averages(self, model: Terms, rng: np.random.Generator) -> Averages:
+        if self._is_small():
+            return exact_averages(model)
+        with self._sampler(rng) as sampler:
+            return sampled_averages(sampler, model)
+
+    def _partition_and_entropy(self) -> tuple[float, float, float, float]:
+        model = self._model()
 
         def compute(rng: np.random.Generator) -> tuple[float, float, float, float]:
-            if self._is_small():
-                probabilities, log_partition = _exact.distribution(parameters)
-                return log_partition, 0.0, float(entr(probabilities).sum()), 0.0
-            with Threads(self.n_jobs, AUTO_CHAINS) as threads:
-                log_partition, se = annealed_log_partition(parameters, self._anchors, rng, threads)
-                energy, energy_se = mean_energy(parameters, self._anchors, rng, threads)
-            return log_partition, se, log_partition - energy, math.hypot(se, energy_se)
+            averages = self._averages(model, rng)
+            return averages.log_partition, float(averages.log_partition_se), *averages.entropy
 
-        return self._cached([parameters], compute)
+        return self._cached([part for part in model if len(part)], compute)
 
     @property
     def log_partition_(self) -> float:
         """ln Z, computed on first use: exactly up to 20 spins, and by annealing beyond."""
-        return self._thermodynamics()[0]
+        return self._partition_and_entropy()[0]
 
     @property
     def log_partition_se_(self) -> float:
         """The standard error of ``log_partition_``, and so of every score; 0 if it is exact."""
-        return self._thermodynamics()[1]
+        return self._partition_and_entropy()[1]
 
     @property
     def entropy_(self) -> float:
         """The model's entropy in nats, computed on first use."""
-        return self._thermodynamics()[2]
+        return self._partition_and_entropy()[2]
 
     @property
     def entropy_se_(self) -> float:
         """The standard error of ``entropy_``; 0 if it is exact."""
-        return self._thermodynamics()[3]
+        return self._partition_and_entropy()[3]
 
-    def _moments(self, n_samples: int) -> Array:
-        """Return the model's moments, with less noise than ``n_samples`` rows have."""
-        parameters = self._parameters()
+    def _standard_errors(self) -> Array:
+        model, n = self._model(), len(self.fields_)
+        if self._evidence is None or n > _errors.MOST_SPINS:
+            return np.full((n, n), np.nan)
+        alpha, n_seen = self._evidence
+        joint = n <= _errors.MOST_JOINT_SPINS and self.method_ != "pseudolikelihood"
+
+        def compute(rng: np.random.Generator) -> Array:
+            if joint and self._is_small():
+                probabilities = _exact.distribution(model)[0]
+                fisher = _exact.means_and_fisher(probabilities, self.synchrony_ is not None)[1]
+                return _errors.joint_variances(fisher, n, alpha)
+            bits = self._many_rows(_errors.n_rows_needed(n, joint), rng, "The standard errors")[0]
+            if joint:
+                return _errors.joint_variances(_errors.sampled_fisher(model, bits), n, alpha)
+            return _errors.spinwise_variances(model, bits, alpha)
+
+        with np.errstate(divide="ignore"):
+            return np.sqrt(self._cached(model, compute, "errors") / n_seen)
+
+    @property
+    def couplings_se_(self) -> Array:
+        """The standard errors of ``couplings_`` for independent rows, computed on first use.
+
+        They are NaN beyond 500 spins, and for a model that was not fitted by this version.
+        """
+        return join(self._standard_errors(), np.zeros(len(self.fields_)))
+
+    @property
+    def fields_se_(self) -> Array:
+        """The standard errors of ``fields_``; see ``couplings_se_``."""
+        return self._standard_errors().diagonal().copy()
+
+    def _many_rows(self, count: int, rng: np.random.Generator, what: str) -> tuple[Array, Array]:
+        """Return rows to average over, and groups of them that are independent of each other."""
+        model = self._model()
         if self._is_small():
-            return _exact.exact_moments(_exact.distribution(parameters)[0])
-        with Threads(self.n_jobs, AUTO_CHAINS) as threads:
-            chains = Chains(self._anchors, AUTO_CHAINS, np.random.default_rng(self._seed), threads)
-            chains.run(parameters, SETTLING_SWEEPS)
-            return chains.moments(parameters, max(20 * n_samples // AUTO_CHAINS, SETTLING_SWEEPS))
+            return _exact_rows(model, count, rng), np.arange(count) % AUTO_CHAINS
+        with self._sampler(rng) as sampler:
+            settle_or_warn(sampler, model, what)
+            looks = sampler.states(model, math.ceil(count / AUTO_CHAINS), AUTO_SWEEPS)
+            bits = np.concatenate(list(looks))
+        return bits, np.arange(len(bits)) % AUTO_CHAINS
+
+    def thermodynamics(self, beta: ArrayLike, *, random_state: RandomState = None) -> Bunch:
+        """Average over the model with all its parameters multiplied by ``beta``.
+
+        The energy is minus the unnormalised log-probability, so ``beta=1`` is the model itself.
+        Beyond 20 spins each value has chains of its own; for a fine grid, use ``SystemDoS``.
+
+        Parameters
+        ----------
+        beta : float or array-like
+            Finite inverse temperatures.
+        random_state : int, RandomState, Generator or None, default=None
+            None falls back on the estimator's.
+
+        Returns
+        -------
+        Bunch
+            As from :meth:`dostk.DensityOfStates.thermodynamics`. The errors are the sampler's, for
+            these parameters: 0 by enumeration, and ``inf`` where the chains did not cross.
+        """
+        model, betas = self._model(), np.asarray(beta, np.float64)
+        if not np.isfinite(betas).all():
+            raise ValueError(f"beta must be finite, got {beta!r}.")
+        rng, table = drawing_generator(random_state, self.random_state, "thermodynamics"), []
+        for value in betas.ravel().tolist():
+            of = self._averages(model.times(value), rng)
+            energy = (
+                (-of.mean / value, of.mean_se / abs(value))
+                if value
+                else (_given.hottest_energy(model), 0)
+            )
+            table.append([of[:2], energy, (of.variance, of.variance_se), of.entropy])
+        values = np.reshape(table, (*betas.shape, len(THERMAL_NAMES), 2))
+        return Bunch(
+            **{
+                name + ending: values[..., index, column][()]
+                for column, ending in enumerate(("", "_se"))
+                for index, name in enumerate(THERMAL_NAMES)
+            }
+        )
 
     def score_samples(self, X: ArrayLike) -> Array:
-        """Return the log-likelihood of each row of ``X``, in nats."""
-        return log_weights(self._parameters(), self._bits(X)) - self.log_partition_
+        """Return the log-likelihood of each row of ``X``, in nats.
+
+        Missing values are summed out: exactly up to ten in a row, and by annealing beyond.
+        """
+        model, rows = self._model(), BinaryRows.validate(self, X, fitting=False)
+        if rows.missing is None:
+            return log_weights(model, rows.bits()) - self.log_partition_
+        with Threads(self.n_jobs, rows.shape[0]) as threads:
+            rng = np.random.default_rng(self._seed)
+            weights = marginal_log_weights(model, rows.bits(), rows.missing, rng, threads)
+        return weights - self.log_partition_
 
     def kl_divergence(self, X: ArrayLike) -> float:
         """Return the divergence of the model from the frequencies of the rows of ``X``, in nats.
@@ -292,16 +448,23 @@ class PairwiseIsing(BinaryDensity):
         return divergence_from_counts(self._bits(X), self.score(X))
 
     def sample(
-        self, n_samples: int = 1, *, n_steps: int = 100, random_state: RandomState = None
+        self,
+        n_samples: int = 1,
+        *,
+        n_steps: int = 100,
+        beta: float = 1.0,
+        random_state: RandomState = None,
     ) -> Array:
-        """Draw rows: exactly up to 20 spins, and otherwise each from its own Gibbs chain.
+        """Draw rows: exactly up to 20 spins, and otherwise each from its own chain.
 
         Parameters
         ----------
         n_samples : int, default=1
             The number of rows.
         n_steps : int, default=100
-            The sweeps of each chain. Chains start from up to 1,024 of the training rows.
+            The least sweeps of each chain, after it has been brought to equilibrium.
+        beta : float, default=1.0
+            The inverse temperature, by which all parameters are multiplied.
         random_state : int, RandomState, Generator or None, default=None
             None falls back on the estimator's.
 
@@ -310,19 +473,19 @@ class PairwiseIsing(BinaryDensity):
         ndarray of shape (n_samples, n_features)
             In the coding that ``fit`` saw.
         """
-        parameters, rng = self._parameters(), self._sampling_generator(n_samples, random_state)
+        model = self._model().times(checks.check_real("beta", beta))
+        rng = self._sampling_generator(n_samples, random_state)
         checks.check_int("n_steps", n_steps)
         if self._is_small():
-            probabilities, _ = _exact.distribution(parameters)
-            states = rng.choice(len(probabilities), n_samples, p=probabilities)
-            return self._decode(~states_of(states, len(parameters)))
-        with Threads(self.n_jobs, n_samples) as threads:
-            chains = Chains(self._anchors, n_samples, rng, threads)
-            chains.run(parameters, n_steps)
-        return self._decode(chains.bits()[:n_samples])
+            return self._decode(_exact_rows(model, n_samples, rng))
+        bits = np.empty((n_samples, len(model.matrix)), bool)
+        with self._sampler(rng) as sampler:
+            settle_or_warn(sampler, model, "The samples")
+            for rows in row_batches(*bits.shape, 2**22):
+                bits[rows] = sampler.independent_rows(model, rows.stop - rows.start, n_steps)
+        return self._decode(bits)
 
 
-def _shortened(items: list[Any], most: int = 20) -> str:
-    return ", ".join(map(repr, items[:most])) + f" and {len(items) - most} more" * (
-        len(items) > most
-    )
+def _exact_rows(model: Terms, count: int, rng: np.random.Generator) -> Array:
+    probabilities, _ = _exact.distribution(model)
+    return ~states_of(rng.choice(len(probabilities), count, p=probabilities), len(model.matrix))

@@ -2,7 +2,10 @@
 
 Both are symmetric matrices with the single-spin terms on the diagonal: fields and couplings, or
 means and pair products. The gradient of the log-likelihood is then a difference of two matrices.
+The K-pairwise model adds a term V(K) for each number K of spins that are on, whose mean is P(K).
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +14,22 @@ from dostk._simd.arrays import Array, round_up, row_batches
 from dostk._simd.dispatch import load_kernels
 
 kernels = load_kernels("ising._kernels")
+
+
+class Terms(NamedTuple):
+    """A number for each term of a model: its parameters, their means, or a step in either."""
+
+    matrix: Array
+    synchrony: Array  # by the number of spins that are on; empty for a plain pairwise model
+
+    def plus(self, other: "Terms", factor: float = 1.0) -> "Terms":
+        return Terms(self.matrix + factor * other.matrix, self.synchrony + factor * other.synchrony)
+
+    def times(self, factor: float) -> "Terms":
+        return Terms(factor * self.matrix, factor * self.synchrony)
+
+    def inner(self, other: "Terms") -> float:
+        return inner(self.matrix, other.matrix) + float(self.synchrony @ other.synchrony)
 
 
 def split(matrix: Array) -> tuple[Array, Array]:
@@ -30,14 +49,14 @@ def inner(a: Array, b: Array) -> float:
     return float(np.sum(a * b) + np.sum(a.diagonal() * b.diagonal())) / 2
 
 
-def log_weights(parameters: Array, bits: Array) -> Array:
-    """Return ``sum_{i<j} J_ij s_i s_j + h . s`` for each row."""
-    couplings, fields = split(parameters)
+def log_weights(model: Terms, bits: Array) -> Array:
+    """Return ``sum_{i<j} J_ij s_i s_j + h . s + V(K)`` for each row."""
+    couplings, fields = split(model.matrix)
     result = np.empty(len(bits))
     for rows in row_batches(*bits.shape):
         spins = 2.0 * bits[rows] - 1
         result[rows] = np.sum(spins * (steady_product(spins, couplings) / 2 + fields), axis=1)
-    return result
+    return result + model.synchrony[bits.sum(axis=1)] if len(model.synchrony) else result
 
 
 def add_pair_counts(counts: Array, packed: Array) -> None:
@@ -77,7 +96,7 @@ def uncentred(step: Array, means: Array) -> Array:
     return join(couplings, fields - couplings @ means)
 
 
-def sampling_errors(moments: Array, n_samples: int) -> Array:
+def sampling_errors(moments: Array, n_samples: float) -> Array:
     """Return the standard errors of the data's means and centred pair products.
 
     Centred products have the smaller errors, which matters for units that are rarely on.

@@ -7,12 +7,14 @@ from scipy.optimize import minimize
 
 from dostk._runtime.progress import Progress
 from dostk._simd.arrays import Array, row_batches
-from dostk.ising._model import centred, covariance, inner, join, split, uncentred
+from dostk.ising._data import Data
+from dostk.ising._model import Terms, centred, covariance, inner, join, split, uncentred
 
 
-def _loss(parameters: Array, bits: Array) -> tuple[float, Array]:
+def _loss(parameters: Array, data: Data) -> tuple[float, Array]:
     """Return minus the mean log pseudolikelihood, and its gradient."""
     couplings, fields = (part.astype(np.float32) for part in split(parameters))
+    bits, weights = data.bits, data.weights
     loss, pairs, singles = 0.0, np.zeros(parameters.shape), np.zeros(len(parameters))
     for rows in row_batches(len(bits), bits.shape[1], max(2**16, 512 * bits.shape[1])):
         spins = bits[rows].astype(np.float32)
@@ -23,23 +25,26 @@ def _loss(parameters: Array, bits: Array) -> tuple[float, Array]:
         expected = np.tanh(local)
         # -ln p(s | f) = 2 max(-s f, 0) + ln 2 - ln(1 + |tanh f|), which cannot overflow.
         terms = np.abs(local) - spins * local - np.log((1 + np.abs(expected)) / 2)
-        loss += terms.sum(axis=1).sum(dtype=np.float64)
         expected -= spins
+        if weights is not None:
+            terms, expected = (each * np.float32(weights[rows, None]) for each in (terms, expected))
+        loss += terms.sum(axis=1).sum(dtype=np.float64)
         pairs += spins.T @ expected
         singles += expected.sum(axis=0)
-    return loss / len(bits), join(pairs + pairs.T, singles) / len(bits)
+    return loss / data.n_samples, join(pairs + pairs.T, singles) / data.n_samples
 
 
 def fit_pseudolikelihood(
-    bits: Array, moments: Array, alpha: float, tolerance: float, max_iter: int, progress: Progress
-) -> tuple[Array, int, bool]:
+    data: Data, alpha: float, tolerance: float, max_iter: int, progress: Progress
+) -> tuple[Terms, int, bool]:
     """Run L-BFGS in coordinates that whiten the spins, where it needs few iterations."""
+    moments, n_samples = data.moments.matrix, data.n_samples
     n, means = len(moments), moments.diagonal()
     variances, axes = np.linalg.eigh(covariance(moments))
     variances = np.maximum(variances, 0) + n * alpha + 1e-4
     pair_scales = np.sqrt((variances + variances[:, None]) * variances.mean() / 2)
     field_scales = np.sqrt(1 - means**2 + alpha + 1e-4)
-    start = np.diag(np.arctanh(means * len(bits) / (len(bits) + 1)))
+    start = np.diag(np.arctanh(means * n_samples / (n_samples + 1)))
     error = np.inf
 
     def parameters_at(point: Array) -> Array:
@@ -49,7 +54,7 @@ def fit_pseudolikelihood(
     def objective(point: Array) -> tuple[float, Array]:
         nonlocal error
         parameters = parameters_at(point)
-        loss, gradient = _loss(parameters, bits)
+        loss, gradient = _loss(parameters, data)
         pairs, singles = split(centred(gradient + alpha * parameters, means))
         slope = np.append(singles / field_scales, axes.T @ pairs @ axes / pair_scales / 2)
         error = float(np.sqrt(np.mean(slope**2)))
@@ -68,4 +73,5 @@ def fit_pseudolikelihood(
     )
     # Single precision can end the line search just short of the tolerance.
     stalled_near = result.nit < max_iter and error <= 20 * tolerance
-    return parameters_at(result.x), max(result.nit, 1), error <= tolerance or stalled_near
+    model = Terms(parameters_at(result.x), np.zeros_like(data.moments.synchrony))
+    return model, max(result.nit, 1), error <= tolerance or stalled_near

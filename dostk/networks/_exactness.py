@@ -20,6 +20,8 @@ from dostk.networks._general.arithmetic import GRID_NORM, are_whole, snap_faithf
 
 # Rounding moves an entry by at most this.
 ROUNDING = 1.5
+# Where the gap between large and small entries was shrunk, errors can be this much larger.
+TIER_ROUNDING = 2.0**12
 N_PROBES = 1024
 PROBE_ENTRIES = 2**18
 PROBING_WORK = 10**8
@@ -89,11 +91,12 @@ def examine(architecture: Architecture, real: Array, integers: Array) -> Misjudg
 
     left, right = _all_forms(alphabet, n // 2), _all_forms(alphabet, n - n // 2)
     most, rng = max(4 * N_PROBES, len(left) * len(right) >> 20), np.random.default_rng(0)
-    reach, complete, found = ROUNDING * n * np.abs(alphabet).max(), True, {}
+    reaches = ROUNDING * n * np.abs(alphabet).max() * TIER_ROUNDING ** _are_tiered(real, integers)
+    complete, found = True, {}
     for row in np.flatnonzero(~_are_multiples(integers, real)):
         # Meet in the middle: for each left half, the right halves that nearly cancel it.
         lefts, rights = left @ integers[row, : n // 2], right @ integers[row, n // 2 :]
-        order = np.argsort(rights)
+        order, reach = np.argsort(rights), reaches[row]
         starts, stops = np.searchsorted(rights[order], [-lefts - reach, -lefts + reach + 0.5])
         ends = np.cumsum(stops - starts)
         picks = np.arange(ends[-1]) if ends[-1] <= most else rng.integers(ends[-1], size=most)
@@ -133,7 +136,7 @@ def _wrong(real: Array, integers: Array, forms: Array) -> Array:
     sums = integers.astype(np.float64) @ forms.T
     # Over many entries, rounding errors add up at random.
     reach = np.minimum(np.abs(forms).sum(axis=1), 7 * np.linalg.norm(forms, axis=1))
-    near = np.abs(sums) <= ROUNDING * reach
+    near = (np.abs(sums) <= ROUNDING * reach) | _are_tiered(real, integers)[:, None]
     rows, columns = np.flatnonzero(near.any(axis=1)), np.flatnonzero(near.any(axis=0))
     wrong, part = np.zeros_like(near), np.ix_(rows, columns)
     if len(rows):
@@ -157,6 +160,14 @@ def _alphabet(architecture: Architecture) -> Array:
 
 def _all_forms(alphabet: Array, n: int) -> Array:
     return alphabet[np.indices((len(alphabet),) * n, np.int16).reshape(n, len(alphabet) ** n).T]
+
+
+def _are_tiered(real: Array, integers: Array) -> Array:
+    """Mark the rows whose integers are not simply the numbers, scaled and rounded."""
+    scaled = real / np.maximum(np.abs(real).max(axis=1, keepdims=True), 1e-300)
+    factors = np.sum(scaled * integers, axis=1) / np.maximum(np.sum(scaled**2, axis=1), 1)
+    misses = np.abs(scaled * factors[:, None] - integers).max(axis=1)
+    return np.asarray(misses > 4 * ROUNDING)
 
 
 def _are_multiples(integers: Array, real: Array) -> Array:

@@ -21,6 +21,7 @@ WIDEST_ANGLE = 0.2
 # Below these angles, rows are the same but for rounding.
 SAME_ROW, SAME_CONE = 1e-14, 1e-9
 MOST_ROWS_TRIED = 64
+PAIR_WORK = 10**8
 CONE_WORK = 10**10
 
 
@@ -55,7 +56,8 @@ def thin_wedge(
     rows /= np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1)
     linear = len(architecture.stages) == 1 and architecture.n_outputs <= 2
     odd = linear or first.activation == "sign"  # a row's negative tells nothing new
-    tried = np.flatnonzero(rows.any(axis=1) & (wrong is None or wrong))[:MOST_ROWS_TRIED]
+    tried = np.flatnonzero(rows.any(axis=1) & (wrong is None or wrong))
+    tried = tried[: max(MOST_ROWS_TRIED, PAIR_WORK // rows.size)]
     angles, opposite = cdist(rows[tried], rows), cdist(-rows[tried], rows)
     if wrong is None:
         angles = np.minimum(angles, opposite) if odd else angles
@@ -69,7 +71,9 @@ def thin_wedge(
     if thorough and wrong is not None and linear and not wrong.all():
         # In a perceptron, several rows together can close a wedge, or leave a thin one.
         signed = rows * (2.0 * labels - 1)[:, None]
-        for index in range(min(CONE_WORK // (rows.size * min(rows.shape)), len(tried))):
+        for index in range(
+            min(CONE_WORK // (rows.size * min(rows.shape)), len(tried), MOST_ROWS_TRIED)
+        ):
             gap = nnls(signed[~wrong].T, -signed[tried[index]], maxiter=100 * len(rows))[1]
             thin[index] &= gap > SAME_CONE or least[index] < 1e3 * SAME_CONE
             if not thin[index] and SAME_CONE < gap < WIDEST_ANGLE / 10:

@@ -33,6 +33,9 @@ def get_axes(ax: Any, count: int = 1, n_columns: int | None = None) -> Any:
         n_rows = -(-count // n_columns)
         size = PANEL_INCHES[0] * n_columns, PANEL_INCHES[1] * n_rows
         ax = plt.subplots(n_rows, n_columns, figsize=size, layout="constrained")[1]
+        for spare in np.ravel(ax)[count:]:
+            spare.remove()
+        ax = np.ravel(ax)[:count]
     axes = np.ravel(ax)
     if len(axes) != count:
         raise ValueError(f"ax must hold {count} axes, got {len(axes)}.")

@@ -43,6 +43,8 @@ CONTROLS = {
 class LayerReportDisplay:
     """One panel per measure of a layer report. Open markers are undersampled divergences.
 
+    Error bars are two standard errors.
+
     Parameters
     ----------
     report : list of dict
@@ -87,6 +89,8 @@ class LayerReportDisplay:
                     continue
                 values = columns[name + ending]
                 axes.plot(layers, values, marker="o", markersize=4, label=label, **style)
+                if (se := columns.get(f"{name}{ending}_se")) is not None:
+                    axes.errorbar(layers, values, 2 * se, fmt="none", color=style["color"])
                 if name.startswith("kl_") and ending != "_subset":
                     doubtful = columns[
                         "mixture_undersampled" if ending == "_mixture" else "undersampled"

@@ -18,7 +18,6 @@ kernels = load_kernels("rbm._kernels")
 
 TILE = 64
 MAX_EXACT_UNITS = 20
-MAX_EXACT_START_UNITS = 16
 ANNEALED_CHAINS = 128
 # A Gibbs step of 64 chains costs about as much as its weights plus this many per unit.
 UNIT_COST = 60
@@ -74,10 +73,30 @@ def run_gibbs(
     )
 
 
+def anneal_from(
+    layer: Layer,
+    starts: Array,
+    bases: Array,
+    betas: Array,
+    rng: np.random.Generator,
+    n_jobs: int | None,
+) -> tuple[Array, Array]:
+    """Take chains through ``betas``; return their visible states and log weights.
+
+    At 0 the visible units are independent, with a row of ``bases`` as biases for each 64 chains.
+    """
+    log_weights = np.zeros(len(starts))
+
+    def advance(machine: Any, rows: slice, first: int, stop: int) -> None:
+        machine.anneal(bases[rows.start // TILE], betas[first : stop + 1], log_weights[rows])
+
+    return _drive(layer, starts, len(betas) - 1, advance, rng, n_jobs), log_weights
+
+
 def starting_states(layer: Layer, anchors: Array, count: int, rng: np.random.Generator) -> Array:
     """Return visible states: exact draws if a side is small, or else those of training chains."""
     n_visible, n_hidden = layer.weights.shape
-    if min(n_visible, n_hidden) > MAX_EXACT_START_UNITS:
+    if min(n_visible, n_hidden) > MAX_EXACT_UNITS:
         if anchors.shape[1] != n_hidden:  # the weights were replaced by hand
             anchors = rng.random((count, n_hidden)) < 0.5
         return layer.reversed().draw_up(anchors[rng.permutation(count) % len(anchors)], rng)
@@ -111,17 +130,13 @@ def annealed_log_partition(
     base = logit(np.clip(means, 0.01, 0.99)).astype(np.float32)
 
     def anneal(betas: Array) -> Array:
-        log_weights = np.zeros(ANNEALED_CHAINS)
         if betas[0] == 0:
             starts = rng.random((ANNEALED_CHAINS, len(base))) < expit(base)
         else:
             starts = settled(len(betas) // 4)
-
-        def advance(machine: Any, rows: slice, first: int, stop: int) -> None:
-            machine.anneal(base, betas[first : stop + 1], log_weights[rows])
-
-        _drive(layer, starts, len(betas) - 1, advance, rng, n_jobs)
-        return log_weights
+        return anneal_from(
+            layer, starts, np.array([base] * (len(starts) // TILE)), betas, rng, n_jobs
+        )[1]
 
     most = min(COST_OF_ANNEALING // step_cost(layer.weights.shape), MAX_TEMPERATURES)
     ratio = anneal_until_precise(anneal, most, "the top RBM")

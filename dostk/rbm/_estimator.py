@@ -21,7 +21,8 @@ from dostk._simd.streams import RandomState, drawing_generator, make_generator
 from dostk._validation import checks
 from dostk._validation.fitting import all_or_nothing
 from dostk.rbm._bound import Bound
-from dostk.rbm._chains import log_partition, run_gibbs, starting_states
+from dostk.rbm._chains import log_partition
+from dostk.rbm._drawing import draw_visible
 from dostk.rbm._health import warn_of_collapse, warn_of_divergence
 from dostk.rbm._layer import Layer
 from dostk.rbm._training import Inputs, RbmState, Settings, StackState, Training
@@ -232,7 +233,7 @@ class StackedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryDensit
 
     def _train(self, X: ArrayLike, warm: bool, online: bool) -> None:
         old = self._states() if warm and hasattr(self, "coefs_") else []
-        rows = BinaryRows.validate(self, X, fitting=not old, grey=True)
+        rows = BinaryRows.validate(self, X, fitting=not old, grey=True, whole=not online)
         settings = self._settings(rows.shape, online, sum(rbm.n_updates for rbm in old))
         widths = tuple(len(rbm.hidden_biases) for rbm in old)
         if old and widths != settings.sizes:
@@ -372,8 +373,10 @@ class StackedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryDensit
     ) -> Array:
         """Generate rows: Gibbs sampling in the top RBM, then one pass down.
 
-        Each row has its own chain. If a side of the top RBM has at most 16 units, the chains
-        start in exact equilibrium; otherwise they start where training left its own.
+        Each row has its own chain. If a side of the top RBM has at most 20 units, the chains
+        start in exact equilibrium. Otherwise they start where training left its own, if
+        ``n_steps`` makes them forget that, or else from annealed states that give each mode its
+        weight. If that fails too, there is a ``ConvergenceWarning``.
 
         Parameters
         ----------
@@ -391,8 +394,8 @@ class StackedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryDensit
         """
         *lower, top = self._layers()
         rng = self._sampling_generator(n_samples, random_state)
-        starts = starting_states(top, self._progress[-1]["chains"], n_samples, rng)
-        states = run_gibbs(top, starts, checks.check_int("n_steps", n_steps), rng, self.n_jobs)
+        anchors, n_steps = self._progress[-1]["chains"], checks.check_int("n_steps", n_steps)
+        states = draw_visible(top, anchors, n_samples, n_steps, rng, self.n_jobs)
         for layer in lower[::-1]:
             states = layer.reversed().draw_up(states, rng)
         return self._decode(states)

@@ -3,22 +3,28 @@
 import copy
 import math
 import warnings
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.pipeline import Pipeline
 
+from dostk._binary.annealing import LARGEST_RELIABLE_ERROR
 from dostk._binary.counts import count_rows, entropy_of, is_undersampled, unique_share
 from dostk._binary.rows import check_bits
 from dostk._runtime.progress import Progress
 from dostk._simd.arrays import Array
 from dostk._simd.streams import RandomState, drawing_generator
 from dostk._validation.checks import check_int, check_verbose, name_runs
-from dostk._validation.pipelines import final_input, final_step
+from dostk._validation.pipelines import final_input
 from dostk.hfm import HierarchicalFeatureModel
 from dostk.ising import PairwiseIsing
+from dostk.ising._estimator import MAX_SPINS
+from dostk.ising._sampler import NOT_CROSSED
 from dostk.rbm import StackedRBM
+from dostk.representation._activations import activations, as_bits, is_torch
 from dostk.representation._measures import (
     NORMS,
     interaction_strengths,
@@ -30,6 +36,8 @@ from dostk.representation._measures import (
 from dostk.representation._mixture import Mixture, draw_from_mixture
 
 ORDERS = (1, 2, 3, 4)
+# Below this many rows per state, the pseudocount shapes the interactions.
+LEAST_COUNT = 10
 GAUGES = {"": "greedy", "_sorted": "magnetization"}
 
 Row = dict[str, Any]
@@ -42,7 +50,7 @@ def layer_report(
     retrain_on: ArrayLike | None = None,
     n_units: int = 10,
     n_subsets: int = 20,
-    max_iter: int = 300,
+    max_iter: int = 1000,
     n_jobs: int | None = None,
     random_state: RandomState = None,
     verbose: int = 0,
@@ -52,14 +60,19 @@ def layer_report(
     Most measures come three times: as the thesis defines them; with the ending ``_shuffled``,
     after each column was shuffled on its own, which keeps the units' means and nothing else; and
     with ``_subset``, averaged over subsets of ``n_units`` units, which makes widths equal. The
-    guide to layers lists the columns.
+    guide to layers defines the columns, and :func:`summarize_report` picks a few.
+
+    Where the pairwise fit of a whole layer does not converge, what rests on it is NaN, and
+    ``pairwise_note`` says why.
 
     Parameters
     ----------
-    stack : StackedRBM, Pipeline or list of array-like
-        A fitted stack; or binary activations of any network, one array per layer.
+    stack : StackedRBM, other network, Pipeline or list of array-like
+        A fitted stack, whose states are drawn; any network that :func:`activations` takes, whose
+        units are on above 0, or above 1/2 in a layer of probabilities; or binary activations, one
+        array per layer.
     X : array-like of shape (n_samples, n_features) or None, default=None
-        The rows whose hidden states are measured. A stack needs it.
+        The rows whose hidden states are measured. A network needs it.
     retrain_on : array-like or None, default=None
         Other data. Copies of the stack go on training on it and on ``X``, which adds the columns
         ``plasticity_NORM`` and ``plasticity_NORM_same_data``.
@@ -67,7 +80,7 @@ def layer_report(
         The width of the subsets.
     n_subsets : int, default=20
         Their number.
-    max_iter : int, default=300
+    max_iter : int, default=1000
         The most iterations of each pairwise fit.
     n_jobs : int or None, default=None
         The number of threads.
@@ -85,25 +98,26 @@ def layer_report(
     check_int("n_units", n_units, 1, 20)
     check_int("n_subsets", n_subsets)
     check_int("max_iter", max_iter)
-    if not isinstance(stack, BaseEstimator):
-        if not isinstance(stack, list | tuple) or not stack or retrain_on is not None:
-            raise ValueError(
-                "stack must be a fitted StackedRBM or, without retrain_on, a list of binary "
-                "arrays, one per layer."
-            )
-        model, rng = None, drawing_generator(random_state, None, "report")
-        states = [check_bits(H, f"Layer {depth}") for depth, H in enumerate(stack, 1)]
-    else:
-        model = final_step(stack, StackedRBM)
-        if X is None:
-            raise ValueError(
-                "layer_report needs the rows X whose hidden states are to be measured."
-            )
-        X, rng = (
-            final_input(stack, X),
-            drawing_generator(random_state, model.random_state, "report"),
+    step = stack[-1] if isinstance(stack, Pipeline) else stack
+    model = step if isinstance(step, StackedRBM) else None
+    is_network = isinstance(stack, BaseEstimator) or is_torch(stack)
+    if not (is_network or (isinstance(stack, list | tuple) and stack)) or (
+        retrain_on is not None and model is None
+    ):
+        raise ValueError(
+            "stack must be a fitted StackedRBM or, without retrain_on, another network or a list "
+            "of binary arrays, one per layer."
         )
+    if is_network and X is None:
+        raise ValueError("layer_report needs the rows X whose hidden states are to be measured.")
+    rng = drawing_generator(random_state, getattr(step, "random_state", None), "report")
+    if model is not None:
+        X = final_input(stack, X)
         states = [H.view(bool) for H in model.sample_hidden(X, random_state=rng)]
+    elif is_network:
+        states = [as_bits(values) for values in activations(stack, cast(ArrayLike, X))]
+    else:
+        states = [check_bits(H, f"Layer {depth}") for depth, H in enumerate(stack, 1)]
 
     rows = []
     doubts: dict[str, list[int]] = {}
@@ -155,42 +169,54 @@ class _Analysis:
         self.doubts: list[str] = []
 
     def row(self, bits: Array, mixture: Mixture | None) -> Row:
+        width, constant = bits.shape[1], np.count_nonzero(bits.all(axis=0) | ~bits.any(axis=0))
+        row: Row = {"n_units": width, "constant_units": int(constant)}
+        row["undersampled"] = is_undersampled(count_rows(bits))
         # The fits' own warnings would come hundreds of times; the columns and doubts stand in.
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", UserWarning)
-            measured, models = self._measure(bits)
+            measured, models, note = self._measure(bits)
             shuffled_bits = self.rng.permuted(bits, axis=0)
-            shuffled, _ = self._measure(shuffled_bits)
-            subsets = random_subsets(bits.shape[1], self.n_units, self.n_subsets, self.rng)
+            shuffled = self._measure(shuffled_bits)[0]
+            subsets = random_subsets(width, self.n_units, self.n_subsets, self.rng)
             parts = [self._measure(bits[:, units])[0] for units in subsets]
-            row: Row = {"n_units": bits.shape[1], "undersampled": is_undersampled(count_rows(bits))}
             for name, value in measured.items():
-                subset = sum(part[name] for part in parts) / len(parts)
-                row |= {name: value, f"{name}_shuffled": shuffled[name], f"{name}_subset": subset}
-            row["pairwise_converged"] = models["pairwise"].converged_
-            row["kl_pairwise_se"] = models["pairwise"].log_partition_se_ / bits.shape[1]
-            null = models["pairwise"].sample(len(bits), n_steps=30)
+                mean, se = _mean_and_error([part[name] for part in parts], width <= self.n_units)
+                row |= {name: value, f"{name}_shuffled": shuffled[name]}
+                row |= {f"{name}_subset": mean, f"{name}_subset_se": se}
+            pairwise = models["pairwise"]
+            row |= {"pairwise_converged": not note, "pairwise_note": note}
+            row["kl_pairwise_se"] = pairwise.log_partition_se_ / width if pairwise else math.nan
+            null = pairwise.sample(len(bits), n_steps=30) if pairwise else None
             row |= self._interactions({"": bits, "_shuffled": shuffled_bits, "_pairwise": null})
             if mixture is not None:
                 row |= _from_mixture(mixture, models)
-
-        if row["undersampled"]:
-            narrow = not any(is_undersampled(count_rows(bits[:, units])) for units in subsets)
-            self.doubts.append(
-                "the divergences from counts are undersampled, with too few rows per pattern. "
-                + ("Read the _subset columns." if narrow else "So are those of the subsets.")
-            )
-        if mixture is not None and mixture.undersampled:
-            self.doubts.append("the mixture's entropy is near its cap, so it is undersampled too.")
-        if not row["pairwise_converged"]:
-            self.doubts.append("the pairwise fit did not converge, so kl_pairwise is too high.")
-        if row["kl_pairwise_se"] * bits.shape[1] > 0.5:
-            self.doubts.append("ln Z of the pairwise model is unreliable; see kl_pairwise_se.")
-        if any(math.isinf(row[f"g{ending}"]) for ending in GAUGES):
-            self.doubts.append("g is infinite, since units are constant.")
+        row["subsets_undersampled"] = any(is_undersampled(count_rows(bits[:, k])) for k in subsets)
+        least = np.minimum(bits.mean(axis=0), 1 - bits.mean(axis=0))
+        rarest = len(bits) * np.median([least[units].prod() for units in subsets])
+        row["control_note"] = _control_note(row, float(rarest))
+        self._doubt(row)
         return row
 
-    def _measure(self, bits: Array) -> tuple[dict[str, float], dict[str, Any]]:
+    def _doubt(self, row: Row) -> None:
+        if row["undersampled"]:
+            self.doubts.append(
+                "the divergences from counts are undersampled, with too few rows per pattern. "
+                + (
+                    "So are those of the subsets."
+                    if row["subsets_undersampled"]
+                    else "Read the _subset columns."
+                )
+            )
+        if row.get("mixture_undersampled"):
+            self.doubts.append("the mixture's entropy is near its cap, so it is undersampled too.")
+        if row["pairwise_note"]:
+            self.doubts.append(f"kl_pairwise is left out, because {row['pairwise_note']}.")
+        if any(math.isinf(row[f"g{ending}"]) for ending in GAUGES):
+            self.doubts.append("g is infinite, since units are constant.")
+
+    def _measure(self, bits: Array) -> tuple[dict[str, float], dict[str, Any], str]:
+        """Return the measures, the models, and why the pairwise one is None if it is."""
         counts, width = count_rows(bits), bits.shape[1]
         values = {
             "unique_share": unique_share(counts),
@@ -198,18 +224,35 @@ class _Analysis:
             "relevance": relevance(bits),
             "unit_entropy": float(unit_entropies(bits).mean()),
         }
-        models = {"pairwise": copy.copy(self.pairwise).fit(bits)}
+        pairwise, note = self._fit_pairwise(bits)
+        models: dict[str, Any] = {"pairwise": None if note else pairwise}
         for ending, gauge in GAUGES.items():
             models[f"hfm{ending}"] = hfm = HierarchicalFeatureModel(gauge, random_state=0).fit(bits)
             values |= {f"g{ending}": hfm.g_, f"critical_distance{ending}": hfm.critical_distance_}
         for name, model in models.items():
-            values[f"kl_{name}"] = (-values["resolution"] - model.score(bits)) / width
-        return values, models
+            score = math.nan if model is None else model.score(bits)
+            values[f"kl_{name}"] = (-values["resolution"] - score) / width
+        return values, models, note
 
-    def _interactions(self, variants: dict[str, Array]) -> Row:
+    def _fit_pairwise(self, bits: Array) -> tuple[PairwiseIsing, str]:
+        model = copy.copy(self.pairwise)
+        if bits.shape[1] > MAX_SPINS:
+            return model, f"a pairwise model has at most {MAX_SPINS:,} units"
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", ConvergenceWarning)
+            if model.fit(bits).converged_ and model.log_partition_se_ > LARGEST_RELIABLE_ERROR:
+                return model, "ln Z of the pairwise model could not be measured"
+        if any(NOT_CROSSED in str(each.message) for each in caught):
+            return model, "the pairwise model's chains did not cross between its modes"
+        return model, "" if model.converged_ else "the pairwise fit did not converge in max_iter"
+
+    def _interactions(self, variants: dict[str, Array | None]) -> Row:
         seed = int(self.rng.integers(2**32))  # the same subsets for the layer and its controls
         options = {"n_units": self.n_units, "n_subsets": self.n_subsets, "random_state": seed}
-        strengths = {ending: interaction_strengths(H, **options) for ending, H in variants.items()}
+        strengths = {
+            ending: () if H is None else interaction_strengths(H, **options)
+            for ending, H in variants.items()
+        }
         return {
             f"interaction_{order}{ending}": float(values[order - 1])
             if order <= len(values)
@@ -217,6 +260,31 @@ class _Analysis:
             for order in ORDERS
             for ending, values in strengths.items()
         }
+
+
+def _mean_and_error(values: list[float], whole: bool) -> tuple[float, float]:
+    """The error comes from the choice of subsets, so it is 0 for a layer taken ``whole``."""
+    mean = sum(values) / len(values)
+    if whole or len(values) < 2 or not math.isfinite(mean):
+        return mean, 0.0 if whole else math.nan
+    return mean, float(np.std(values, ddof=1)) / math.sqrt(len(values))
+
+
+def _control_note(row: Row, rarest: float) -> str:
+    """Name the measures of structure that shuffling raises, and the artefacts that can do that.
+
+    ``rarest`` is the number of shuffled rows in the rarest state of a typical subset.
+    """
+    orders = [f"interaction_{order}" for order in ORDERS[1:]]
+    names = ["kl_pairwise", *orders]
+    above = [name for name in names if row[f"{name}_shuffled"] > row[name]]
+    causes = {
+        f"{row['constant_units']} constant units": row["constant_units"] > 0,
+        "the pseudocount": bool(set(above) & set(orders)) and rarest < LEAST_COUNT,
+        "undersampling": "kl_pairwise" in above and row["undersampled"],
+    }
+    blamed = " and ".join(cause for cause, holds in causes.items() if holds) or "noise"
+    return f"shuffled exceeds {', '.join(above)}, through {blamed}" if above else ""
 
 
 def _from_mixture(mixture: Mixture, models: dict[str, Any]) -> Row:
@@ -228,6 +296,9 @@ def _from_mixture(mixture: Mixture, models: dict[str, Any]) -> Row:
         "mixture_undersampled": bool(mixture.undersampled),
     }
     for name in ("pairwise", "hfm"):
+        if models[name] is None:
+            row |= dict.fromkeys([f"kl_{name}_mixture", f"kl_{name}_mixture_se"], math.nan)
+            continue
         excess = (mixture.log_probabilities - models[name].score_samples(mixture.states)) / width
         se = excess.std() / math.sqrt(n_draws) if np.isfinite(excess).all() else math.inf
         se = math.hypot(se, getattr(models[name], "log_partition_se_", 0) / width)

@@ -26,9 +26,8 @@ from dostk.sampling._walkers import Team, exchange_interval
 from dostk.sampling._windows import plan_windows
 
 # Round trips per lane, to every wanted level, before freezing and before an error is believed.
-TRIPS_TO_FREEZE = 0.3
+TRIPS_TO_FREEZE = 0.5
 TRIPS_TO_CONVERGE = 3
-LISTED_CREDIT = 2
 # The share of the walkers' time that a frozen bias may misplace.
 MISMATCH_TO_FREEZE = 0.3
 MISMATCH_TO_RELEARN = 0.4
@@ -174,13 +173,8 @@ class AdaptiveWalk:
 
     def _has_travelled(self, rough: Array) -> bool:
         state = self.state
-        fewest = self.fewest_trips(self.credited_trips(), state.met, rough)
+        fewest = self.fewest_trips(count_trips(state.blocks, state.variables), state.met, rough)
         return fewest >= TRIPS_TO_CONVERGE * state.n_lanes
-
-    def credited_trips(self) -> Array:
-        """Return the round trips by cell, which count for more where the search has been too."""
-        trips, jumps = count_trips(self.state.blocks, self.state.variables), self._tables.jumps
-        return trips if jumps is None else trips * np.where(jumps.listed, LISTED_CREDIT, 1)
 
     def _largest_error(self) -> float:
         state, rough = self.state, self._rough()
@@ -220,7 +214,7 @@ class AdaptiveWalk:
         rough = histogram.log_density[: variables.n_levels]
         found = rough > -np.inf
         judged = self.judged(found, rough)
-        fewest_trips = self.fewest_trips(self.credited_trips(), found, rough)
+        fewest_trips = self.fewest_trips(count_trips(state.blocks, state.variables), found, rough)
 
         if state.phase == "measuring":
             state.next_review = 2 * length

@@ -214,7 +214,8 @@ class Equilibrium:
             )
 
     def _too_few_trips(self) -> OutOfBudgetError:
-        poor = self.wanted & (self.walk.credited_trips() < TRIPS_TO_CONVERGE * self.state.n_lanes)
+        trips = count_trips(self.state.blocks, self.state.variables)
+        poor = self.wanted & (trips < TRIPS_TO_CONVERGE * self.state.n_lanes)
         levels = self.model.levels.name(np.flatnonzero(poor if poor.any() else self.wanted))
         return OutOfBudgetError(
             f"The walkers made too few round trips to E = {levels} in {self.walk.n_steps:,} steps "

@@ -105,7 +105,8 @@ def _variables_toward(state: AdaptiveState, targets: Array) -> list[int]:
         return []
     middle = quantile(level_shares(state.histogram, variables), 0.5)
     low, high = levels[0] < middle, levels[-1] > middle and not variables.symmetric
-    guides = [k for k in range(1, len(variables.table)) if (high if leads_up(k) else low)]
+    last_pair = range(1, len(variables.table))[-2:]
+    guides = [k for k in last_pair if (high if leads_up(k) else low)]
     # No guide leads along a second axis, or to a gap between levels.
     return guides if guides and variables.n_values == 1 else [*guides, 0]
 

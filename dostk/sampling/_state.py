@@ -114,6 +114,8 @@ class AdaptiveState:
 
     def updated_pool(self) -> Pool | None:
         """Return the pool with the present tallies taken in."""
+        if self.phase == "settling":
+            return self.pool
         log_shares = reweight(self.blocks, self.variables, self.bias, self._windows())[0]
         return pooled(self.pool, log_shares, count_trips(self.blocks, self.variables))
 

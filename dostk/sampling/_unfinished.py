@@ -28,10 +28,10 @@ def earned(walk: AdaptiveWalk, latest: Estimate) -> Estimate:
     # distort a cell by up to their number over its round trips.
     steady = (own is latest and state.phase == "measuring") & (2 * own.trips >= other.trips)
     trips = np.where(steady, own.trips, other.trips)
-    drift = np.where(steady, 0, state.n_lanes / np.maximum(trips, 1))
+    # So do walkers that are still on their way between windows.
+    drift = np.where(steady & (len(state.outside) == 1), 0, state.n_walkers / np.maximum(trips, 1))
     se = np.hypot(np.where(steady, own.se, other.se), drift)
-    credited = np.where(steady, walk.credited_trips(), trips)
-    settled = (credited >= TRIPS_TO_CONVERGE * state.n_lanes) & np.isfinite(se)
+    settled = (trips >= TRIPS_TO_CONVERGE * state.n_lanes) & np.isfinite(se)
 
     rough = state.updated_histogram().log_density[: variables.n_levels]
     unseen = np.where(rough == -np.inf, walk.model.rarest, rough)

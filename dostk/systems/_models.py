@@ -1,12 +1,15 @@
 """Which of the sampler's models serves which system."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn.pipeline import Pipeline
 
 from dostk._binary.density import coding_of
+from dostk._simd.arrays import Array
 from dostk.ising import PairwiseIsing
+from dostk.ising._model import Terms, log_weights
 from dostk.rbm import StackedRBM
 from dostk.systems._base_model import SystemModel
 from dostk.systems._callback_model import CustomModel
@@ -24,6 +27,8 @@ def as_system(given: Any) -> System:
     given = given[-1] if isinstance(given, Pipeline) else given
     if isinstance(given, PairwiseIsing):
         values = coding_of(given)
+        if given.synchrony_ is not None:
+            return Custom(len(given.fields_), partial(_k_pairwise_energy, given._model()))
         return Ising(given.couplings_, given.fields_, values=values)
     if isinstance(given, StackedRBM):
         values = coding_of(given)
@@ -41,6 +46,10 @@ def as_system(given: Any) -> System:
             f"StackedRBM, got {type(given).__name__}. For a matrix of couplings, pass Ising(J)."
         )
     return given
+
+
+def _k_pairwise_energy(model: Terms, states: Array) -> Array:
+    return -log_weights(model, states > 0)
 
 
 def model_of(system: System) -> SystemModel:

@@ -99,6 +99,16 @@ def test_columns_that_differ_by_1e8_are_counted_exactly_with_three_classes():
         assert not check(ExactDoS(), X, y, exact_counts(X, y, (), 3, {}))
 
 
+@pytest.mark.parametrize("n_features", [4, 10, 14])
+def test_ties_among_large_round_numbers_are_kept(n_features):
+    rng = np.random.default_rng(0)
+    weights = 2 * (np.arange(2**n_features)[:, None] >> np.arange(n_features) & 1) - 1
+    for digits in np.tile(np.arange(7, 12), 20):
+        row = rng.integers(-6, 7, n_features) * 10**digits + rng.integers(-2, 3, n_features)
+        counts = np.bincount(weights @ row <= 0)
+        assert not check(ExactDoS(classes=[0, 1]), row[None], [1], counts)
+
+
 def test_networks_that_nine_digits_misjudge_are_moved_to_their_level():
     rng = np.random.default_rng(0)
     X, y, moved = rng.normal(size=(6, 20)), np.arange(6) % 2, 0

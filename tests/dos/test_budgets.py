@@ -58,6 +58,18 @@ def test_unfinished_errors_cover_the_truth_and_grow_in_number():
     assert np.abs(np.concatenate(scores)).max() < 6
 
 
+def test_unfinished_windows_cover_the_truth():
+    (rows, labels), scores = make_teacher(40, 25, random_state=0), []
+    exact = ExactDoS().fit(rows, labels).dos_.entropy
+    for seed in range(20):
+        model = WangLandauDoS(tol=1e-3, n_windows=6, max_steps=3 * 10**6, random_state=seed)
+        with pytest.warns(ConvergenceWarning):
+            dos = model.fit(rows, labels).dos_
+        scores.append((dos.entropy[1:6] - exact[1:6]) / dos.entropy_se[1:6])
+    assert np.count_nonzero(scores) > 50
+    assert np.sqrt(np.mean(np.square(scores))) < 1.3
+
+
 def test_a_joint_marginal_keeps_its_errors_beside_rare_cells():
     rows, labels = make_teacher(50, 24, random_state=0)
     model = JointWangLandauDoS(max_steps=10**7, random_state=0)

@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.preprocessing import scale
 from truth import assert_calibrated, z_scores
 
-from dostk import ExactDoS, SystemDoS, WangLandauDoS
+from dostk import ExactDoS, JointWangLandauDoS, SystemDoS, WangLandauDoS
 from dostk.datasets import make_random_labels, make_teacher
 from dostk.systems import Custom
 
@@ -78,6 +78,14 @@ def test_a_row_that_is_nearly_a_sum_of_others_is_named():
     extra = -signed[:3].sum(axis=0) + 1e-4 * np.random.default_rng(0).normal(size=61)
     with pytest.warns(ConvergenceWarning, match="of a sum of other rows"):
         WangLandauDoS(tol=0.2, random_state=0).fit(np.vstack([X, extra]), np.r_[y, 1])
+
+
+def test_near_copies_among_the_held_out_rows_are_named():
+    X, y = with_twins(1, 1e-7)
+    with pytest.warns(
+        ConvergenceWarning, match="0 test errors.* Rows 0 and 12 are nearly parallel"
+    ):
+        JointWangLandauDoS(tol=0.2, random_state=0).fit(X, y, np.arange(13) % 12 == 0)
 
 
 def ordinary_tables():

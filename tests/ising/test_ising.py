@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,7 +13,7 @@ from truth import assert_frequencies, ising_log_probabilities, numbers_of, rando
 from dostk import HierarchicalFeatureModel, PairwiseIsing, StackedRBM
 from dostk._runtime.parallel import Threads
 from dostk.ising._chains import Chains
-from dostk.ising._model import join, moments_of
+from dostk.ising._model import Terms, join, moments_of
 
 
 def draw(couplings, fields, count, rng):
@@ -39,14 +41,17 @@ def test_chains_reach_the_exact_distribution(instruction_set, rigid):
     couplings, fields = random_ising(7, rng, 1.2)
     if rigid:
         couplings[2, 5] = couplings[5, 2] = 8
+        couplings[0, 1] = couplings[1, 0] = -2
+    synchrony = rng.normal(size=8) * rigid
     with Threads(2, 2) as threads:
-        chains = Chains(np.zeros((1, 7), bool), 20_000, rng, threads)
-        chains.run(join(couplings, fields), 50)
-        moments = chains.moments(join(couplings, fields), 1)
-    assert_frequencies(
-        numbers_of(chains.bits()), np.exp(ising_log_probabilities(couplings, fields)[0])
-    )
-    np.testing.assert_allclose(moments, plain_moments(chains.bits()), atol=1e-12)
+        chains = Chains(np.zeros((20_000, 7), bool), rng, threads)
+        chains.run(model := Terms(join(couplings, fields), synchrony), 50)
+        moments = chains.moments(model, 1)
+    log_p = ising_log_probabilities(couplings, fields)[0] + synchrony[states(7).sum(1).astype(int)]
+    assert_frequencies(numbers_of(chains.bits()), np.exp(log_p))
+    np.testing.assert_allclose(moments.matrix, plain_moments(chains.bits()), atol=1e-12)
+    shares = np.bincount(chains.bits().sum(axis=1), minlength=8) / 20_000
+    np.testing.assert_allclose(moments.synchrony, shares)
 
 
 def test_packed_moments_match_numpy(instruction_set):
@@ -93,10 +98,11 @@ def test_boltzmann_learning_mends_what_pseudolikelihood_misses():
     X = rng.random((20_000, 24)) < rng.beta(0.5, 4, (20_000, 1))  # bursts, as in spike trains
     errors = {}
     for method in ("pseudolikelihood", "auto"):
-        model = PairwiseIsing(method, n_jobs=2, random_state=0).fit(X)
-        scores = (model._moments(len(X)) - plain_moments(X)) / np.sqrt(
-            (1 - plain_moments(X) ** 2) / len(X)
-        )
+        with warnings.catch_warnings(action="error" if method == "auto" else "ignore"):
+            model = PairwiseIsing(method, n_jobs=2, random_state=0).fit(X)
+        scores = (
+            plain_moments(model.sample(20 * len(X), n_steps=20)) - plain_moments(X)
+        ) / np.sqrt((1 - plain_moments(X) ** 2) / len(X))
         errors[method] = np.sqrt(np.mean(scores**2))
     assert errors["auto"] < 1 < errors["pseudolikelihood"]
     with pytest.warns(ConvergenceWarning, match="sampling errors"):
@@ -125,6 +131,7 @@ def test_threads_change_nothing(blocks):
 
 
 @pytest.mark.parametrize("method", ["exact", "pseudolikelihood", "pcd"])
+@pytest.mark.filterwarnings("ignore:The model does not resemble")
 def test_degenerate_columns_are_finite_and_named(method):
     frame = pd.DataFrame(np.random.default_rng(6).random((2000, 4)) < 0.4, columns=list("abcd"))
     frame = frame.assign(silent=False, twin=frame["b"])
@@ -140,6 +147,7 @@ def test_behind_a_stack(estimator):
     assert -8 * np.log(2) < pipeline.score(X) < 0
 
 
+@pytest.mark.filterwarnings("ignore:X has 2 rows")
 def test_limits():
     with pytest.raises(ValueError, match="limit is 24"):
         PairwiseIsing("exact").fit(np.eye(25))

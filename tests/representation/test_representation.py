@@ -4,16 +4,23 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from scipy.special import softmax
 from sklearn.datasets import load_digits
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from truth import conditional, numbers_of, states
 
 from dostk import StackedRBM
+from dostk.experiments import _study
 from dostk.representation import (
+    activations,
     interaction_strengths,
     layer_report,
     plasticity,
     relevance,
     resolution,
+    summarize_report,
     unit_entropies,
 )
 
@@ -78,3 +85,67 @@ def test_report_of_a_stack():
     assert first.entropy_mixture < first.entropy_cap
     assert first.plasticity_rms > first.plasticity_rms_same_data > 0
     assert table.n_units.tolist() == [10, 4]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_activations_of_an_mlp_lead_to_its_output_and_a_report():
+    X, y = load_digits(return_X_y=True)
+    mlp = MLPClassifier((9, 6), activation="logistic", max_iter=30, random_state=0)
+    pipeline = make_pipeline(StandardScaler(), mlp).fit(X, y)
+    layers = activations(pipeline, X)
+    outputs = softmax(layers[-1] @ mlp.coefs_[-1] + mlp.intercepts_[-1], axis=1)
+    np.testing.assert_allclose(outputs, pipeline.predict_proba(X))
+    report = layer_report(pipeline, X, n_subsets=2)
+    assert [row["resolution"] for row in report] == [resolution(H > 0.5) for H in layers]
+
+
+def test_activations_of_a_stack_end_in_its_transform():
+    stack = StackedRBM((10, 4), n_updates=3000, random_state=0).fit(DIGITS)
+    np.testing.assert_allclose(activations(stack, DIGITS)[-1], stack.transform(DIGITS))
+
+
+def test_activations_of_a_torch_module_are_those_of_evaluation():
+    nn, torch = pytest.importorskip("torch.nn"), pytest.importorskip("torch")
+    parts = nn.Linear(64, 8), nn.ReLU(), nn.Dropout(0.5), nn.Linear(8, 3), nn.Linear(3, 64)
+    module = nn.Sequential(*parts)
+    first, bottleneck = activations(module, DIGITS)
+    assert module.training
+    assert parts[2].training
+    with torch.no_grad():
+        inputs = torch.tensor(DIGITS).float()
+        np.testing.assert_allclose(first, module[:2](inputs), atol=1e-5)
+        np.testing.assert_allclose(bottleneck, module[:4].eval()(inputs), atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:.*(undersampled|infinite)")
+def test_an_unconverged_pairwise_fit_is_left_out_with_the_reason():
+    rng = np.random.default_rng(5)
+    H = rng.random((5000, 24)) < rng.beta(0.5, 4, (5000, 1))
+    with pytest.warns(UserWarning, match="kl_pairwise is left out, because .* did not converge"):
+        (row,) = layer_report([H], max_iter=8, n_units=4, n_subsets=8, random_state=0)
+    assert np.isnan([row["kl_pairwise"], row["interaction_3_pairwise"]]).all()
+    assert 0 < row["g_subset_se"] < 0.1
+    assert "did not converge" in summarize_report([row])[0]["cautions"]
+
+
+@pytest.mark.filterwarnings("ignore:.*(undersampled|infinite)")
+def test_a_control_that_exceeds_its_measure_is_flagged():
+    rng = np.random.default_rng(0)
+    H = np.c_[rng.random((4000, 4)) < 0.5, np.zeros((4000, 2), bool)]
+    H[:, 1] = H[:, 0]
+    (row,) = layer_report([H], n_subsets=1, random_state=0)
+    assert row["constant_units"] == 2
+    assert "2 constant units" in row["control_note"]
+
+
+def test_a_study_is_not_served_by_other_code(tmp_path, monkeypatch):
+    study, calls = _study.Study(True, 0, 1, tmp_path, None, False, False), []
+
+    def task(value):
+        calls.append(value)
+        return value
+
+    for code in ("old", "old", "new"):
+        monkeypatch.setattr(_study, "code_fingerprint", lambda code=code: code)
+        assert study.sweep("", task, [(7,)]) == [7]
+    assert calls == [7, 7]

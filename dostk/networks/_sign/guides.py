@@ -28,9 +28,9 @@ kernels = load_kernels("networks._sign._kernels")
 HINGE_CAP = 0.5
 HINGE_CAP_BEHIND_HIDDEN_UNITS = 1.0
 HINGE_STEP = 0.05
-# Without hidden units, a lower cap serves the levels above 0 better. It must not fall below a few
-# flips, or isolated solutions lose their slope.
-CAP_IN_FLIPS, LEAST_HINGE_CAP = 1.9, 0.3
+# A wide perceptron has two hinges. The low cap serves the levels above 0. The high one keeps
+# walkers near the solutions; without it they miss the isolated ones, and S(0) comes out low.
+WIDE_CAPS, LEAST_WIDE = (0.35, 1.5), 64
 MAX_HINGE_BINS = 2**12
 MAX_HINGE_CELLS = 2**15
 # The stepwise guide is for rows with this share of their square along one direction, which is
@@ -44,23 +44,23 @@ def make_variables(
 ) -> CollectiveVariables:
     """Each variable's parameters are the fields of the kernel's ``Hinge``."""
     sizes = network.sizes
+    spread, caps = math.sqrt(sizes[-2]) / 2, [HINGE_CAP_BEHIND_HIDDEN_UNITS]
     if len(sizes) == 2:
-        spread = row_norm(sizes[0]) / 2
-        cap = min(max(CAP_IN_FLIPS * 2 / math.sqrt(sizes[0]), LEAST_HINGE_CAP), HINGE_CAP)
-    else:
-        spread, cap = math.sqrt(sizes[-2]) / 2, HINGE_CAP_BEHIND_HIDDEN_UNITS
+        wide = network.is_perceptron and sizes[0] >= LEAST_WIDE and n_values == 1
+        spread, caps = row_norm(sizes[0]) / 2, list(WIDE_CAPS) if wide else [HINGE_CAP]
     shift = max(round(math.log2(HINGE_STEP * spread)), 0)
-    # Below 2^27, a group of clipped margins cannot overflow in either width.
-    height = min(max(round(cap * spread / 2**shift), 2), (2**27 >> shift) - 1)
-    padding = height * (-n_rows % kernels.GROUP) if network.is_perceptron else 0
+    n_padding = -n_rows % kernels.GROUP if network.is_perceptron else 0
     most_bins = max(min(MAX_HINGE_BINS, MAX_HINGE_CELLS // n_values), 8)
-    coarsen = (height * n_rows // most_bins).bit_length()
-    n_bins, offset = (height * n_rows >> coarsen) + 2, 2**coarsen - 1
-    variables = [
-        Variable(n_rows + 1, parameters=(-1, 0, 0, 0)),
-        Variable(n_bins, coarsen, offset, (-height << shift, 0, 0, shift)),
-        Variable(n_bins, coarsen, offset - padding, (-1, (height << shift) - 1, -1, shift)),
-    ]
+    variables = [Variable(n_rows + 1, parameters=(-1, 0, 0, 0))]
+    for cap in caps:
+        # Below 2^27, a group of clipped margins cannot overflow in either width.
+        height = min(max(round(cap * spread / 2**shift), 2), (2**27 >> shift) - 1)
+        coarsen, low = (height * n_rows // most_bins).bit_length(), -height << shift
+        n_bins, offset = (height * n_rows >> coarsen) + 2, 2**coarsen - 1
+        variables += [
+            Variable(n_bins, coarsen, offset, (low, 0, 0, shift)),
+            Variable(n_bins, coarsen, offset - height * n_padding, (-1, ~low, -1, shift)),
+        ]
     return CollectiveVariables.of(variables, n_values, symmetric)
 
 
