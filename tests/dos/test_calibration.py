@@ -121,12 +121,16 @@ def test_classic_schedule_meets_the_published_accuracy(n_features, hidden, n_cla
 
 
 def test_fashion_curve_matches_the_published_one():
-    """The first four levels for 39 T-shirts and 39 trousers, from Mele et al. (2025)."""
+    """Six levels for 39 T-shirts and 39 trousers, from Mele et al. (2025)."""
     try:
         X, y = fetch_fashion_mnist(download_if_missing=False, return_X_y=True)
     except FileNotFoundError:
         pytest.skip("needs Debian's package dataset-fashion-mnist")
     images, labels = select_classes(X, y, {0: 39, 1: 39})
     dos = WangLandauDoS(random_state=0).fit(GlobalScaler().fit(X).transform(images), labels).dos_
-    published = [-16.7103, -14.0958, -12.2272, -10.8063]
-    np.testing.assert_allclose(dos.log_probability[:4], published, atol=0.4)
+    levels, published = (
+        [0, 1, 2, 3, 20, 39],
+        [-16.7103, -14.0958, -12.2272, -10.8063, -4.6503, -2.5332],
+    )
+    # The published values come with no error, so all of the gap must lie within ours.
+    assert np.all(np.abs(dos.log_probability[levels] - published) < 4 * dos.entropy_se[levels])
