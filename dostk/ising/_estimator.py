@@ -430,7 +430,8 @@ class PairwiseIsing(BinaryDensity):
     def score_samples(self, X: ArrayLike) -> Array:
         """Return the log-likelihood of each row of ``X``, in nats.
 
-        Missing values are summed out: exactly up to ten in a row, and by annealing beyond.
+        Missing values are summed out: exactly up to ten in a row, and beyond by annealing, which
+        adds an error of about 0.05 nats or warns.
         """
         model, rows = self._model(), BinaryRows.validate(self, X, fitting=False)
         if rows.missing is None:

@@ -10,15 +10,16 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.special import gammaln, softmax
 
 from dostk._binary.annealing import LogRatio, combine
 from dostk._binary.modes import Mixture, have_forgotten
 from dostk._runtime.parallel import Threads
 from dostk._simd.arrays import Array, round_up
 from dostk.ising._chains import Chains, sweep_cost
-from dostk.ising._model import Terms
+from dostk.ising._model import Terms, split
 
-N_SCOUTS = 128
+N_SCOUTS, N_SYNCHRONY_SCOUTS = 128, 384
 SCOUTS_WEIGHT = 0.5
 N_PILOTS = 256
 SHORT_LAG, LONG_LAG = 20, 300
@@ -129,6 +130,8 @@ class Sampler:
         """Start from anywhere, with all shares of spins on, to find modes that the data lack."""
         shares = np.r_[np.linspace(0, 1, N_SCOUTS // 2), np.full(N_SCOUTS // 2, 0.5)]
         starts = self.rng.random((N_SCOUTS, self.chains.n)) < shares[:, None]
+        if len(model.synchrony):
+            starts = np.vstack([starts, _in_the_wells(model, self.rng)])
         scouts = Chains(starts, self.rng, self.threads)
         scouts.run(model, SHORT_LAG // 2)
         return scouts
@@ -172,6 +175,20 @@ class Sampler:
             jumped |= _jump(model, self.mixture, chains, self.path)
             chains.run(model, 2)
         return bool(jumped.mean() >= 1 - MOST_STUCK)
+
+
+def _in_the_wells(model: Terms, rng: np.random.Generator) -> Array:
+    """Draw states with the numbers of active spins that may matter, however narrow their wells.
+
+    The mean log weight of the states with K spins on bounds their total weight from below.
+    """
+    couplings, fields = split(model.matrix)
+    n, counts = len(fields), np.arange(len(fields) + 1)
+    total = 2 * counts - n
+    bounds = couplings.sum() / 2 * (total**2 - n) / max(n * (n - 1), 1) + fields.mean() * total
+    bounds += model.synchrony - gammaln(counts + 1) - gammaln(n - counts + 1)
+    chosen = rng.choice(counts, N_SYNCHRONY_SCOUTS, p=(softmax(bounds) + softmax(bounds / 8)) / 2)
+    return rng.permuted(np.arange(n) < chosen[:, None], axis=1)
 
 
 def _paths(model: Terms, mixture: Mixture, chains: Chains, n_sweeps: int) -> tuple[Array, Array]:

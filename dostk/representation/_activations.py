@@ -30,8 +30,8 @@ def activations(model: Any, X: ArrayLike) -> list[Array]:
     ----------
     model : StackedRBM, MLPClassifier, MLPRegressor, Pipeline or torch.nn.Module
         A fitted network. A stack gives probabilities, with each layer's means passed up. The hidden
-        layers of a torch module are the inputs of its dense and convolutional layers after the
-        first, in evaluation mode; so they come after any activation, pooling or normalisation.
+        layers of a torch module are the distinct inputs of its dense, convolutional and recurrent
+        layers after the first, in evaluation mode; so they come after any activation or pooling.
     X : array-like of shape (n_samples, ...)
         Rows, or for a torch module whatever it takes.
 
@@ -75,15 +75,23 @@ def is_torch(model: Any) -> bool:
 
 def _of_torch(module: Any, X: Any) -> list[Array]:
     torch = sys.modules["torch"]
-    weighted = [m for m in module.modules() if getattr(getattr(m, "weight", None), "ndim", 0) > 1]
+    weighted = [m for m in module.modules() if any(p.ndim > 1 for p in _weights(m, torch))]
     if not weighted:
         raise ValueError("The torch module has no dense or convolutional layer.")
     inputs = X if torch.is_tensor(X) else torch.tensor(np.asarray(X))
+    if np.ma.is_masked(X) or not inputs.isfinite().all():
+        raise ValueError("X holds NaN, infinite or masked values. Leave out those rows.")
+    first = next(module.parameters())
     if not isinstance(weighted[0], torch.nn.Embedding):
-        inputs = inputs.to(weighted[0].weight.dtype)
+        inputs = inputs.to(first.dtype)
     batches: list[list[Array]] = []
 
     def keep(_: Any, arguments: tuple[Any, ...]) -> None:
+        if len(arguments[0]) != len(batch):
+            raise ValueError(
+                f"A layer got the shape {tuple(arguments[0].shape)} for {len(batch)} rows, so its "
+                "first axis is not the rows. Collect its activations yourself, as a list of arrays."
+            )
         batches[-1].append(arguments[0].flatten(1).double().cpu().numpy().copy())
 
     modes = {each: each.training for each in module.modules()}
@@ -93,13 +101,25 @@ def _of_torch(module: Any, X: Any) -> list[Array]:
         with torch.no_grad():
             for batch in inputs.split(TORCH_BATCH):
                 batches.append([])
-                module(batch.to(weighted[0].weight.device))
+                module(batch.to(first.device))
     finally:
         for hook in hooks:
             hook.remove()
         for each, mode in modes.items():
             each.training = mode
-    return [np.concatenate(parts) for parts in zip(*batches, strict=True)][1:]
+    layers = [np.concatenate(parts) for parts in zip(*batches, strict=True)]
+    if not all(np.isfinite(layer).all() for layer in layers):
+        raise ValueError("The torch module gives activations that are NaN or infinite.")
+    # Skip connections and several heads read the same values again.
+    return [a for k, a in enumerate(layers) if not any(np.array_equal(a, b) for b in layers[:k])][
+        1:
+    ]
+
+
+def _weights(layer: Any, torch: Any) -> list[Any]:
+    if isinstance(layer, torch.nn.RNNBase):
+        return list(layer.parameters())
+    return [layer.weight] if torch.is_tensor(getattr(layer, "weight", None)) else []
 
 
 def as_bits(values: Array) -> Array:

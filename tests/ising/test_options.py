@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from scipy.linalg import block_diag
 from scipy.optimize import minimize
-from scipy.special import logsumexp, softmax
+from scipy.special import comb, logsumexp, softmax
 from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
 from spins import averages
 from truth import assert_frequencies, ising_log_probabilities, numbers_of, random_ising, states
 
@@ -202,3 +203,23 @@ def test_the_display_shows_what_was_not_fitted():
 def test_the_limit_of_a_draw_is_named_as_it_is():
     with pytest.raises(ValueError, match=f"{5 * 2**29:,}.*{2**31:,}"):
         PairwiseIsing().fit(bursts(500, 5)).sample(2**29)
+
+
+@pytest.mark.parametrize(("n", "count"), [(22, 0), (40, 1), (40, 39)])
+def test_a_narrow_well_of_synchrony_gets_its_weight(n, count):
+    """Half of the weight is on the states with this many spins on, and half on fair coins."""
+    synchrony = np.where(np.arange(n + 1) == count, n * np.log(2) - np.log(comb(n, count)), 0)
+    model = PairwiseIsing.from_parameters(np.zeros((n, n)), np.zeros(n), synchrony, random_state=0)
+    assert abs(model.log_partition_ - (n + 1) * np.log(2)) < 4 * model.log_partition_se_ < 0.3
+    assert abs(np.mean((model.sample(1000) > 0).sum(axis=1) == count) - 0.5) < 4 * 0.016
+
+
+def test_scores_of_rows_with_many_missing_values_are_precise_or_warn(monkeypatch):
+    """In a ferromagnet without fields, one spin is up with probability 1/2."""
+    model = PairwiseIsing.from_parameters(0.15 * (1 - np.eye(20)), np.zeros(20), random_state=0)
+    rows = np.tile(np.r_[1, np.full(19, np.nan)], (30, 1))
+    scores = model.set_params(missing="marginalize").score_samples(rows)
+    assert np.sqrt(np.mean((scores - np.log(0.5)) ** 2)) < 0.075
+    monkeypatch.setattr("dostk.ising._missing.MOST_WORK", 0)
+    with pytest.warns(ConvergenceWarning, match="each uncertain by"):
+        model.score_samples(rows)

@@ -149,3 +149,23 @@ def test_a_study_is_not_served_by_other_code(tmp_path, monkeypatch):
         monkeypatch.setattr(_study, "code_fingerprint", lambda code=code: code)
         assert study.sweep("", task, [(7,)]) == [7]
     assert calls == [7, 7]
+
+
+def test_torch_modules_that_are_no_chain_of_layers():
+    nn = pytest.importorskip("torch.nn")
+
+    class Branching(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.memory, self.skip = nn.GRU(64, 5), nn.Linear(64, 2)
+            self.heads = nn.ModuleList([nn.Linear(5, 2), nn.Linear(5, 2)])
+
+        def forward(self, rows):
+            hidden = self.memory(rows)[0]
+            return self.skip(rows) + sum(head(hidden) for head in self.heads)
+
+    assert [layer.shape for layer in activations(Branching(), DIGITS)] == [(len(DIGITS), 5)]
+    with pytest.raises(ValueError, match="NaN"):
+        activations(Branching(), np.where(DIGITS, 1, np.nan))
+    with pytest.raises(ValueError, match="first axis is not the rows"):
+        activations(nn.Sequential(nn.Linear(64, 4), nn.Flatten(0), nn.Linear(40, 1)), DIGITS[:10])
