@@ -12,6 +12,8 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+from scipy import sparse
+from scipy.io import savemat
 
 import dostk
 from dostk.datasets import read_idx, read_table
@@ -62,6 +64,9 @@ def samples():
         text.encode("utf-16"),
         b"1,5;2;0\r\n3;4,25;1\r\n",
         b"# x y\n1 2\n3 4\n",
+        b"@relation r\n@attribute a real\n@attribute k {p,q}\n@data\n1,'p'\n2,q\n",
+        b"1 1:0.5 3:2\n-1 2:1\n",
+        b"0010\n0111\n",
     ):
         yield table, content
     yield from (
@@ -70,6 +75,10 @@ def samples():
         (table, gzip.compress(text.encode())),
     )
     yield from ((read_idx, idx), (read_idx, gzip.compress(idx)))
+    thin, matlab = io.BytesIO(), io.BytesIO()
+    sparse.save_npz(thin, sparse.csr_array(np.eye(3)))
+    savemat(matlab, {"X": np.eye(3)}, do_compression=True)
+    yield from ((table, thin.getvalue()), (table, matlab.getvalue()))
     for name in ("pipeline", "rbm", "results"):
         yield dostk.load, (Path(__file__).parent / "fixtures" / "v1" / f"{name}.npz").read_bytes()
 

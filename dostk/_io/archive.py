@@ -12,6 +12,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import Bunch
 
+from dostk._io import foreign
 from dostk._io.files import PathLike, atomic_write
 from dostk._io.npz import DAMAGE, MAX_BYTES, ArchiveError, read_npz
 from dostk._io.schema import SCHEMAS_BY_CLASS, SCHEMAS_BY_NAME
@@ -28,7 +29,8 @@ def save(obj: Any, path: PathLike) -> None:
     Parameters
     ----------
     obj : object
-        An estimator, a pipeline of dostk's estimators, a result, or lists and dicts of these.
+        An estimator, a result, or lists and dicts of these. A pipeline may also have scikit-learn's
+        scalers, imputer, projections and linear models as steps.
     path : str or path
         The file to write, under exactly this name. ``.npz`` is the customary ending.
 
@@ -113,10 +115,15 @@ def _encode(value: Any, arrays: dict[str, Array]) -> Any:
         return {"generator": _encode(value.bit_generator.state, arrays)}
     if isinstance(value, sparse.csr_array):
         return {"csr": each([value.data, value.indices, value.indptr]), "shape": value.shape}
+    if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.number)):
+        return {"dtype": np.dtype(value).str}
+    if foreign.is_step(value):
+        return {"sklearn": type(value).__name__, "state": fields(foreign.state_of(value))}
     if type(value) not in SCHEMAS_BY_CLASS:
         raise TypeError(
             f"dostk.save cannot store a {type(value).__name__}. It takes dostk's estimators and "
-            "results, pipelines of them, arrays, and lists and dicts of these."
+            f"results, arrays, lists, dicts, and pipelines with {', '.join(foreign.MODULES)}. Save "
+            "dostk's step alone, as in save(pipeline[-1], path), or the whole with joblib.dump."
         )
     schema = SCHEMAS_BY_CLASS[type(value)]
     return {"class": schema.name} | {
@@ -160,6 +167,10 @@ def _decode(node: Any, arrays: dict[str, Array]) -> Any:
             matrix = sparse.csr_array(tuple(_decode(parts, arrays)), shape=shape)
             matrix.check_format(full_check=True)
             return matrix
+        case {"dtype": str(name)}:
+            return np.dtype(name)
+        case {"sklearn": name, "state": state}:
+            return foreign.rebuild(name, fields(state))
         case {"class": name, **sections}:
             state = {section: fields(content) for section, content in sections.items()}
             return SCHEMAS_BY_NAME[name].from_state(state)

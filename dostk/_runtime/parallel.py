@@ -8,14 +8,14 @@ a round of a short run.
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from itertools import cycle
 from numbers import Integral
 from types import TracebackType
 from typing import Any, Self, TypeVar
 
 import joblib
 from joblib.parallel import get_active_backend
+
+from dostk._runtime.cluster import Cluster
 
 T = TypeVar("T")
 
@@ -26,6 +26,19 @@ def count_jobs(n_jobs: Any) -> int:
     return int(joblib.effective_n_jobs(n_jobs))
 
 
+def _dask_backend() -> Any:
+    backend, _ = get_active_backend(prefer="threads")
+    return backend if hasattr(backend, "client") else None
+
+
+def _count_threads(n_jobs: Any) -> int:
+    """Under dask, joblib counts the whole cluster's cores whatever ``n_jobs`` is."""
+    if _dask_backend() is None:
+        return count_jobs(n_jobs)
+    with joblib.parallel_config(backend="threading", n_jobs=1):
+        return min(count_jobs(n_jobs), int(joblib.cpu_count()))
+
+
 class Threads:
     """Run tasks side by side, the calling thread among them.
 
@@ -34,7 +47,7 @@ class Threads:
     """
 
     def __init__(self, n_jobs: int | None, n_tasks: int) -> None:
-        self.count = max(min(count_jobs(n_jobs), n_tasks), 1)
+        self.count = max(min(_count_threads(n_jobs), n_tasks), 1)
         self.stop = threading.Event()
         self._pool = ThreadPoolExecutor(self.count - 1) if self.count > 1 else None
 
@@ -84,35 +97,20 @@ class Workers(Threads):
     def __init__(
         self, n_jobs: int | None, n_tasks: int, shared: Any, threaded: bool = True
     ) -> None:
-        backend, _ = get_active_backend(prefer="threads")
-        self.remote = count_jobs(n_jobs) > 1 and not getattr(backend, "supports_sharedmem", False)
+        dask = None if n_jobs == 1 else _dask_backend()
+        shares_memory = getattr(
+            get_active_backend(prefer="threads")[0], "supports_sharedmem", False
+        )
+        self.remote = dask is not None or (not shares_memory and count_jobs(n_jobs) > 1)
         super().__init__(n_jobs if threaded and not self.remote else 1, n_tasks)
-        self._n_jobs = n_jobs
-        self._copies = [shared]
-        if self.remote and hasattr(backend, "client"):
-            # Each worker gets a copy, and the tasks that name it follow. They are results of
-            # tasks, which unlike scattered data can be made again after a worker has died.
-            submit = partial(backend.client.submit, _identity, pure=False)
-            original = submit(shared)
-            addresses = list(backend.client.nthreads())[:n_tasks]
-            copies = [submit(original, workers=[a], allow_other_workers=True) for a in addresses]
-            self._copies = copies or [original]
+        self._n_jobs, self._shared = n_jobs, shared
+        self._cluster = None if dask is None else Cluster(dask, shared, n_tasks)
 
     def run(self, task: Callable[..., T], arguments: Sequence[tuple[Any, ...]]) -> list[T]:
         """Return ``task(shared, *each)`` for each tuple of arguments."""
+        if self._cluster is not None:
+            return self._cluster.run(task, arguments)
         if not self.remote:
-            return self.map(lambda each: task(self._copies[0], *each), arguments)
-        calls = (
-            joblib.delayed(_call)(task, copy, *each)
-            for copy, each in zip(cycle(self._copies), arguments)
-        )
+            return self.map(lambda each: task(self._shared, *each), arguments)
+        calls = (joblib.delayed(task)(self._shared, *each) for each in arguments)
         return list(joblib.Parallel(n_jobs=self._n_jobs, batch_size=1, max_nbytes=None)(calls))
-
-
-def _call(task: Callable[..., T], shared: Any, *arguments: Any) -> T:
-    # When a cluster is down to one worker, joblib runs tasks here, where futures stay futures.
-    return task(shared.result() if hasattr(shared, "result") else shared, *arguments)
-
-
-def _identity(value: T) -> T:
-    return value

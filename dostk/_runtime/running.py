@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Protocol
@@ -21,6 +22,13 @@ from dostk._runtime.progress import Progress
 
 SLICE_SECONDS = 0.1
 CHECKPOINT_SECONDS = 8.0
+
+# Tells a slice that waits for others why it should end: "signal", "deadline", or "" for no reason.
+urgency: ContextVar[Callable[[], str]] = ContextVar("urgency", default=str)
+
+
+class SliceAbandonedError(Exception):
+    """A slice has given up for its ``urgency``, and left the job's state fit to go on from."""
 
 
 class Job(Protocol):
@@ -138,10 +146,10 @@ def run_job(
                 if time.monotonic() >= due:
                     due = _write(checkpoint, job)
                 start = time.monotonic()
-                done = job.advance(size)
+                done = _advance(job, size, interrupted, deadline)
                 now = time.monotonic()
                 seconds = min(slice_seconds, max(deadline - now, 0.0))
-                if done == size or now - start > seconds:
+                if done and (done == size or now - start > seconds):
                     size = max(int(done * min(seconds / max(now - start, 1e-9), 4)), 1)
                 out_of_time = now >= deadline
                 if progress.enabled:
@@ -149,6 +157,18 @@ def run_job(
             _write(checkpoint, job)
     if progress.enabled:
         progress.update(*job.report())
+
+
+def _advance(job: Job, size: int, interrupted: Callable[[], bool], deadline: float) -> int:
+    token = urgency.set(
+        lambda: "signal" if interrupted() else "deadline" * (time.monotonic() >= deadline)
+    )
+    try:
+        return job.advance(size)
+    except SliceAbandonedError:
+        return 0
+    finally:
+        urgency.reset(token)
 
 
 def _write(checkpoint: Checkpoint | None, job: Job) -> float:

@@ -75,6 +75,15 @@ def check_limit(what: str, size: int, limit: int, advice: str = "") -> None:
         raise ValueError(f"Too many {what}: {size:,}, and the limit is {limit:,}. {advice}".strip())
 
 
+def printable(text: object) -> str:
+    r"""Escape what a terminal would obey or a font lacks.
+
+    >>> print(printable("\x1b[32mdög\n"))
+    \x1b[32mdög\n
+    """
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
 def name_runs(numbers: Any, most: int = 8, names: Array | None = None) -> str:
     """Write sorted integers as runs, or the entries of ``names`` that they index.
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from dostk import __version__
+from dostk._validation.checks import printable
 from dostk.cli import _demo, _dos, _layers, _reproduce, _show
 
 __all__ = ["main"]
@@ -19,11 +20,11 @@ class _Parser(argparse.ArgumentParser):
         super().__init__(allow_abbrev=False, **options)
 
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"dostk: error: {message} (see '{self.prog} --help')\n")
+        self.exit(2, f"dostk: error: {printable(message)} (see '{self.prog} --help')\n")
 
 
 def _tell(kind: str, message: object) -> None:
-    print(f"dostk: {kind}: {' '.join(str(message).split())}", file=sys.stderr)
+    print(f"dostk: {kind}: {printable(' '.join(str(message).split()))}", file=sys.stderr)
 
 
 class _Notes(logging.Handler):

@@ -3,11 +3,13 @@
 import argparse
 import os
 import sys
+import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 from dostk._simd.arrays import Array
+from dostk._validation.checks import printable
 from dostk.datasets._images import LOADERS
 from dostk.datasets._table import read_named_table
 
@@ -25,7 +27,13 @@ def integer_or_auto(text: str) -> int | str:
 
 def number(text: str) -> float:
     value = float(text)
+    if text.strip().removeprefix("-").isdecimal():
+        return int(text)
     return int(value) if value.is_integer() else value
+
+
+def _delimiter(text: str) -> str:
+    return "\t" if text in ("\\t", "tab") else text
 
 
 def refuse_flags(arguments: argparse.Namespace, names: Iterable[str], reason: str) -> None:
@@ -56,13 +64,19 @@ def add_image_flags(parser: Any) -> None:
 
 def add_data_flags(parser: argparse.ArgumentParser) -> Any:
     """Add the choice of a file or an image set, and return the latter's group of flags."""
-    parser.add_argument("file", nargs="?", type=Path, help="a text table, .npy or .npz")
+    parser.add_argument("file", nargs="?", type=Path, help="text, ARFF, libsvm, .npy, .npz or .mat")
     add = parser.add_argument_group("reading a file").add_argument
     add("--label", metavar="COLUMN", help="the labels: a name, or a position from 0 (-1 is last)")
     add("--ignore", nargs="+", default=[], metavar="COLUMN", help="columns to leave out")
     add("--header", action=argparse.BooleanOptionalAction, help="whether there is a header")
-    add("--delimiter", metavar="CHARACTER", help="if it is not recognised")
+    add("--delimiter", metavar="CHARACTER", type=_delimiter, help="if it is not recognised")
     add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ',', if it is ambiguous")
+    add("--index", action=argparse.BooleanOptionalAction, help="whether column 1 is a row index")
+    add("--encoding", metavar="NAME", help="if it is not Unicode or Western European")
+    add("--array", metavar="NAME", help="the rows, in a file of several arrays")
+    add("--skip-rows", type=int, default=0, metavar="N", help="pass over the first N lines")
+    add("--transpose", action="store_true", help="the file has one sample per column")
+    add("--missing", choices=["error", "drop"], default="error", help="drop: leave out such rows")
     group = parser.add_argument_group("reading an image set")
     group.add_argument("--dataset", choices=LOADERS, type=lambda name: name.replace("_", "-"))
     group.add_argument("--subset", choices=["train", "test"], default="train")
@@ -73,9 +87,7 @@ def add_data_flags(parser: argparse.ArgumentParser) -> Any:
 def read_file(
     arguments: argparse.Namespace, path: Path, clean: Callable[[str], str] = str
 ) -> tuple[Array, Any, list[str]]:
-    delimiter = "\t" if arguments.delimiter in ("\\t", "tab") else arguments.delimiter
-    options = {name: getattr(arguments, name) for name in ("label", "ignore", "header", "decimal")}
-    return read_named_table(path, delimiter=delimiter, clean=clean, **options)
+    return read_named_table(path, arguments, clean)
 
 
 def read_data(arguments: argparse.Namespace) -> tuple[Array, Any, list[str]]:
@@ -122,5 +134,17 @@ def on_terminal() -> int:
     return int(sys.stderr.isatty())
 
 
-def print_written(folder: Path, names: Iterable[str]) -> None:
-    print(f"Wrote {', '.join(names)} in {folder}")
+def print_written(folder: Path, names: list[str], kin: Iterable[str] = ()) -> None:
+    """``kin`` are files that the command writes with other flags."""
+    print(f"Wrote {', '.join(names)} in {printable(folder)}")
+    if stale := [name for name in kin if name not in names and (folder / name).exists()]:
+        message = f"{', '.join(stale)} in {folder} are from an earlier run, not from this model."
+        warnings.warn(message, UserWarning, stacklevel=2)
+
+
+def print_start(model: Any) -> None:
+    """Say what became of ``--checkpoint-dir``."""
+    if getattr(model, "checkpoint_dir", None) is not None:
+        resumed = getattr(model, "resumed_from_step_", 0) or getattr(model, "resumed_", False)
+        how = "resumed from a checkpoint" if resumed else "began afresh: no checkpoint of this run"
+        print(f"{how} in {printable(model.checkpoint_dir)}")

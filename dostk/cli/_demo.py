@@ -7,8 +7,8 @@ from typing import Any
 from sklearn.datasets import load_digits
 
 from dostk import GlobalScaler, WangLandauDoS
-from dostk.cli._common import add_run_flags, on_terminal, prepare_output, print_written
-from dostk.cli._summary import DOS_FILES, describe_fit, power_of_ten, write_dos
+from dostk.cli._common import add_run_flags, on_terminal, prepare_output, print_start, print_written
+from dostk.cli._summary import DOS_FILES, FILES_BESIDE_DOS, describe_fit, power_of_ten, write_dos
 from dostk.datasets import select_classes
 
 ROWS_PER_DIGIT = 40
@@ -31,6 +31,7 @@ def run(arguments: argparse.Namespace) -> None:
         random_state=arguments.random_state,
         verbose=on_terminal(),
     ).fit(X, y)
+    print_start(model)
     write_dos(model, arguments.out)
     dos, lowest = model.dos_, model.dos_.min_energy
     story = (
@@ -42,4 +43,4 @@ def run(arguments: argparse.Namespace) -> None:
         f"{power_of_ten(-dos.log_probability[lowest])}: learning has to find one of those."
     )
     print(textwrap.fill(story, 88), "", *describe_fit(model), sep="\n")
-    print_written(arguments.out, DOS_FILES)
+    print_written(arguments.out, DOS_FILES, FILES_BESIDE_DOS)

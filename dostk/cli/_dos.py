@@ -15,10 +15,17 @@ from dostk import (
     save,
 )
 from dostk._io.files import write_csv
-from dostk._validation.checks import check_int, index_labels
+from dostk._validation.checks import check_int, index_labels, printable
 from dostk.cli import _common, _network, _system
 from dostk.cli._rows import Rows, prepare_rows
-from dostk.cli._summary import DOS_FILES, describe_fit, write_dos
+from dostk.cli._summary import (
+    CURVE_FILES,
+    DOS_FILES,
+    FILES_BESIDE_DOS,
+    OVERLAP_FILES,
+    describe_fit,
+    write_dos,
+)
 from dostk.dos import generalization_curve, overlaps
 from dostk.plotting import GeneralizationCurveDisplay, OverlapDisplay
 from dostk.plotting._canvas import panels, save_png
@@ -39,8 +46,6 @@ NOT_APPROXIMATE = (
     *("hidden_layer_sizes", "layers", "loss", "bins", "exact", "overlaps", "joint", "reference"),
     "init",
 )
-CURVE_FILES = ["generalization.npz", "generalization.csv", "generalization.png"]
-OVERLAP_FILES = ["overlaps.csv", "overlaps.png"]
 
 
 def add_command(commands: Any) -> None:
@@ -51,7 +56,8 @@ def add_command(commands: Any) -> None:
     add("--counts", nargs="+", type=int, metavar="N", help="the first N rows of each class")
     add("--resize", type=int, metavar="SIDE", help="shrink square images")
     add("--center", action=argparse.BooleanOptionalAction,
-        help="subtract one mean of all values (default: for image sets only)")  # fmt: skip
+        help="for images: subtract one mean of all values (default: for --dataset)")  # fmt: skip
+    add("--standardize", action="store_true", help="for tables: each column to mean 0, spread 1")
 
     _network.add_flags(parser)
     add = parser.add_argument_group("the estimator; see WangLandauDoS").add_argument
@@ -121,9 +127,12 @@ def _count_networks(arguments: argparse.Namespace) -> None:
         model.fit(np.vstack([X, test[0]]), np.concatenate([y, test[1]]), held_out, weights)
     else:
         model.fit(X, y, sample_weight=weights)
+    _common.print_start(model)
     write_dos(model, arguments.out)
     classes, counts = np.unique(y, return_counts=True)
-    sizes = ", ".join(f"{label} ({count})" for label, count in zip(classes, counts, strict=True))
+    sizes = ", ".join(
+        f"{printable(label)} ({count})" for label, count in zip(classes, counts, strict=True)
+    )
     print(f"{X.shape[1]} features; classes {sizes}", *describe_fit(model), sep="\n")
     if test is not None and with_curve:
         _write_curve(model, test, arguments.out)
@@ -131,7 +140,7 @@ def _count_networks(arguments: argparse.Namespace) -> None:
         print(f"test error of the Bayes point: {1 - model.score(*test):.3f} ({len(test[1])} rows)")
     if arguments.overlaps:
         _write_overlaps(model, arguments)
-    _common.print_written(arguments.out, files)
+    _common.print_written(arguments.out, files, FILES_BESIDE_DOS)
 
 
 def _make_model(arguments: argparse.Namespace) -> Any:

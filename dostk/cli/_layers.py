@@ -1,11 +1,15 @@
 """``dostk layers``."""
 
 import argparse
+import math
 import warnings
 from typing import Any
 
+import numpy as np
+
 from dostk import StackedRBM, save
 from dostk._io.files import write_csv
+from dostk._simd.arrays import Array
 from dostk._validation.checks import check_int
 from dostk.cli import _common
 from dostk.plotting import FiltersDisplay, LayerReportDisplay, LearningCurvesDisplay, SamplesDisplay
@@ -25,6 +29,7 @@ def add_command(commands: Any) -> None:
     _common.add_data_flags(parser)
     add = parser.add_argument_group("the stack; see StackedRBM").add_argument
     add("--n-samples", type=int, metavar="N", help="use the first N rows")
+    add("--image-shape", nargs=2, type=int, metavar=("HEIGHT", "WIDTH"), help="for stack.png")
     add("--hidden-layer-sizes", "--hidden", nargs="+", type=int, default=[256, 64], metavar="WIDTH")
     add("--n-updates", nargs="+", type=_common.integer_or_auto, default=["auto"], metavar="N")
     add("--method", choices=["pcd", "cd"])
@@ -50,6 +55,20 @@ def _threshold(arguments: argparse.Namespace) -> float | None:
         ) from None
 
 
+def _image_shape(X: Array, given: list[int] | None) -> tuple[int, int]:
+    """A square number of features is an image only if they resemble their vertical neighbours."""
+    n, side = X.shape[1], math.isqrt(X.shape[1])
+    if given:
+        if min(given) < 1 or math.prod(given) != n:
+            raise ValueError(f"--image-shape {given[0]} {given[1]} does not fit {n} features.")
+        return given[0], given[1]
+    if side**2 != n or side < 4:
+        return 1, n
+    rows = X[:1000] - X[:1000].mean(axis=0)
+    below, far, own = (np.mean(rows * np.roll(rows, lag, 1)) for lag in (side, (n + side) // 2, 0))
+    return (side, side) if below - far > 0.2 * own else (1, n)
+
+
 def run(arguments: argparse.Namespace) -> None:
     threshold = _threshold(arguments)
     X, _, _ = _common.read_data(arguments)
@@ -57,6 +76,7 @@ def run(arguments: argparse.Namespace) -> None:
         X = X[: check_int("--n-samples", arguments.n_samples, 1, len(X))]
     if arguments.dataset and threshold is None:
         X = X.astype("float32") / 255
+    shape = _image_shape(X, arguments.image_shape)
     _common.prepare_output(arguments.out, FILES, [arguments.file])
     given = {name: getattr(arguments, name) for name in STACK_FLAGS}
     stack = StackedRBM(
@@ -70,11 +90,14 @@ def run(arguments: argparse.Namespace) -> None:
         **{name: value for name, value in given.items() if value is not None},
     ).fit(X)
     model, picture, table, figure = (arguments.out / name for name in FILES)
+    _common.print_start(stack)
     save(stack, model)
     axes = panels(1, 3, (4.6, 4.4))
     LearningCurvesDisplay.from_estimator(stack, ax=axes[0])
-    FiltersDisplay.from_estimator(stack, ax=axes[1]).ax_.set_title("filters of layer 1")
-    SamplesDisplay.from_estimator(stack, ax=axes[2]).ax_.set_title("generated samples")
+    FiltersDisplay.from_estimator(stack, image_shape=shape, ax=axes[1])
+    SamplesDisplay.from_estimator(stack, image_shape=shape, ax=axes[2])
+    axes[1].set_title("filters of layer 1")
+    axes[2].set_title("generated samples")
     save_png(axes, picture)
 
     with warnings.catch_warnings():

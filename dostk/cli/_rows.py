@@ -5,29 +5,36 @@ import contextlib
 from typing import Any
 
 import numpy as np
+from sklearn.preprocessing import StandardScaler
 
 from dostk import GlobalScaler, ImageResizer
 from dostk._simd.arrays import Array
 from dostk._simd.streams import make_generator
 from dostk._validation.checks import check_int
 from dostk.cli import _common
+from dostk.cli._scales import warn_of_scales
 from dostk.datasets import select_classes
+from dostk.datasets._columns import key
 
 Rows = tuple[Array, Array]
 
 
 def prepare_rows(arguments: argparse.Namespace) -> tuple[Rows, Rows | None, Array | None]:
     """Return the training rows, the test rows, and the training rows' weights."""
-    if arguments.file is not None and arguments.label is None:
-        raise ValueError("Say which column holds the labels with --label; -1 is the last.")
+    if arguments.standardize and arguments.center:
+        raise ValueError("--standardize centres each column already; leave out --center.")
     if arguments.dataset is not None and arguments.counts is None:
         raise ValueError("--dataset needs --counts, as in --classes 0 1 --counts 39 39.")
     if arguments.test is not None and arguments.test_size is not None:
         raise ValueError("Give --test or --test-size, not both.")
     X, y, names = _common.read_data(arguments)
+    if y is None:
+        raise ValueError("Say which column holds the labels with --label; -1 is the last.")
     X, names, weights = _take_weights(X, names, arguments.sample_weight)
     steps = [ImageResizer(arguments.resize)] if arguments.resize is not None else []
-    if arguments.center or (arguments.center is None and arguments.dataset):
+    if arguments.center or (
+        arguments.center is None and arguments.dataset and not arguments.standardize
+    ):
         steps.append(GlobalScaler(with_std=False))
     for step in steps[:-1]:
         X = step.fit_transform(X)
@@ -43,7 +50,7 @@ def prepare_rows(arguments: argparse.Namespace) -> tuple[Rows, Rows | None, Arra
         train, test = np.setdiff1d(train, held), (X[held], y[held])
     elif arguments.test is not None:
         rows, labels, test_names = _common.read_file(arguments, arguments.test)
-        if arguments.sample_weight in test_names:
+        if arguments.sample_weight and key(arguments.sample_weight) in test_names:
             rows, test_names, _ = _take_weights(rows, test_names, arguments.sample_weight)
         if names and test_names and names != test_names:
             if sorted(names) != sorted(set(test_names)):
@@ -60,16 +67,24 @@ def prepare_rows(arguments: argparse.Namespace) -> tuple[Rows, Rows | None, Arra
             raise ValueError(f"{arguments.test} has {rows.shape[1]} features, not {X.shape[1]}.")
         test = rows[keep], labels[keep]
 
+    if arguments.standardize:
+        if steps:
+            X, test = steps[-1].transform(X), test and (steps[-1].transform(test[0]), test[1])
+        steps = [StandardScaler().fit(X[train])]
+
     def finish(rows: Array, labels: Array) -> Rows:
         return steps[-1].transform(rows) if steps else rows, labels
 
-    weights = None if weights is None else weights[train]
-    return finish(X[train], y[train]), finish(*test) if test else None, weights
+    training = finish(X[train], y[train])
+    if arguments.file is not None and not arguments.standardize:
+        warn_of_scales(training[0], names)
+    return training, finish(*test) if test else None, None if weights is None else weights[train]
 
 
 def _take_weights(X: Array, names: list[str], column: str | None) -> tuple[Array, list[str], Any]:
     if column is None:
         return X, names, None
+    column = key(column)
     if names.count(column) != 1:
         raise ValueError(
             f"--sample-weight must name one of the columns {names[:30]}, got {column!r}."

@@ -7,10 +7,12 @@ from typing import Any
 from sklearn.pipeline import Pipeline
 
 from dostk import DensityOfStates, JointDensityOfStates, load
+from dostk._validation.checks import printable
 from dostk.cli._common import add_output_flag, prepare_output, print_written, result_file
 from dostk.cli._summary import describe_dos, describe_fit
 from dostk.plotting import DensityOfStatesDisplay
 from dostk.plotting._canvas import panels, save_png
+from dostk.plotting._dos import NOT_CONVERGED
 
 PLOT = "overlay.png"
 
@@ -31,13 +33,14 @@ def run(arguments: argparse.Namespace) -> None:
         content = content[-1] if isinstance(content, Pipeline) else content
         dos = getattr(content, "dos_", content)
         if isinstance(dos, DensityOfStates | JointDensityOfStates):
-            curves[str(path)] = getattr(dos, "marginal", dos)
+            name = f"{path}{NOT_CONVERGED * (not getattr(content, 'converged_', True))}"
+            curves[name] = getattr(dos, "marginal", dos)
             lines = describe_dos(dos) if dos is content else describe_fit(content)
         elif isinstance(content, dict) and "checkpoint" in content:
             lines = ["a checkpoint; run the same fit again to resume it"]
         else:
             lines = [repr(content) if hasattr(content, "get_params") else type(content).__name__]
-        print(f"{path}:", *lines, sep="\n  ")
+        print(f"{printable(path)}:", *lines, sep="\n  ")
     if curves:
         prepare_output(arguments.out, [PLOT], arguments.results)
         display = DensityOfStatesDisplay(list(curves.values()), name=list(curves))

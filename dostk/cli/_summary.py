@@ -9,11 +9,16 @@ import numpy as np
 
 from dostk import DensityOfStates, JointDensityOfStates, save
 from dostk._io.files import write_csv
-from dostk._validation.checks import name_runs
 from dostk.plotting import DensityOfStatesDisplay, JointDensityOfStatesDisplay
 from dostk.plotting._canvas import panels, save_png
 
 DOS_FILES = ["dos.npz", "dos.csv", "dos.png"]
+CURVE_FILES = ["generalization.npz", "generalization.csv", "generalization.png"]
+OVERLAP_FILES = ["overlaps.csv", "overlaps.png"]
+STATE_FILE = "ground_state.csv"
+THERMAL_FILES = ["thermodynamics.csv", "thermodynamics.png"]
+FILES_BESIDE_DOS = [*CURVE_FILES, *OVERLAP_FILES, STATE_FILE, *THERMAL_FILES]
+MOST_PEAKS = 6
 
 
 def power_of_ten(log_value: float) -> str:
@@ -62,15 +67,22 @@ def describe_dos(dos: DensityOfStates | JointDensityOfStates) -> list[str]:
     sampled = curve.counts is None and not curve.approximate
     lines.append(f"lowest level{' found' * sampled}: E = {place}, {size}")
     with contextlib.suppress(ValueError):  # a part of a curve has no mean
-        names = None if curve.quantity == "errors" else curve.energies
-        peaks = name_runs(np.searchsorted(curve.energies, curve.peak_energies), names=names)
-        lines.append(
-            f"all {noun}: mean E {curve.mean:.2f}, spread {curve.std:.2f}, peak at {peaks}"
-        )
+        moments = f"mean E {curve.mean:.2f}, spread {curve.std:.2f}"
+        lines.append(f"all {noun}: {moments}, {_describe_peaks(curve)}")
     worst = dos.entropy_se[np.isfinite(dos.entropy)].max(initial=0)
     if worst > 0:
         lines.append(f"largest standard error: {f'{worst:.3f}' if worst < math.inf else 'unknown'}")
     return lines
+
+
+def _describe_peaks(curve: DensityOfStates) -> str:
+    """Name the highest peaks first, each with the share that its own level holds."""
+    peaks = curve.peak_energies
+    shares = curve.probability[np.searchsorted(curve.energies, peaks)]
+    order = np.argsort(-shares.round(6), kind="stable")[:MOST_PEAKS]
+    words = [f"{peaks[k]:g} ({100 * shares[k]:.2g}%)".replace("1e+02", "100") for k in order]
+    more = f" and {len(peaks) - len(order)} lower" * (len(peaks) > len(order))
+    return f"peak at {', '.join(words)}{more}"
 
 
 def describe_fit(model: Any) -> list[str]:

@@ -10,7 +10,14 @@ import numpy as np
 from dostk import SystemDoS
 from dostk._io.files import write_csv
 from dostk.cli import _common
-from dostk.cli._summary import DOS_FILES, describe_fit, write_dos
+from dostk.cli._summary import (
+    DOS_FILES,
+    FILES_BESIDE_DOS,
+    STATE_FILE,
+    THERMAL_FILES,
+    describe_fit,
+    write_dos,
+)
 from dostk.datasets._couplings import LAYOUTS, read_couplings, without_preamble
 from dostk.plotting import ThermodynamicsDisplay
 from dostk.plotting._canvas import panels, save_png
@@ -18,9 +25,8 @@ from dostk.systems import Ising
 
 OWN_FLAGS = ("ising_format", "fields")
 RUN_FLAGS = "tol bins energy_range schedule n_walkers n_windows max_steps max_time checkpoint_dir"
-OTHER_FLAGS = "ising out n_jobs random_state ignore header delimiter decimal run defaults"
-STATE_FILE = "ground_state.csv"
-THERMAL_FILES = ["thermodynamics.csv", "thermodynamics.png"]
+OTHER_FLAGS = "ising out n_jobs random_state run defaults"
+READING_FLAGS = "ignore header delimiter decimal index encoding array skip_rows transpose"
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -32,7 +38,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    used = {*OWN_FLAGS, *RUN_FLAGS.split(), *OTHER_FLAGS.split()}
+    used = {*OWN_FLAGS, *RUN_FLAGS.split(), *OTHER_FLAGS.split(), *READING_FLAGS.split()}
     _common.refuse_flags(arguments, sorted(vars(arguments).keys() - used), "is not for --ising")
     system = _read_system(arguments)
     given = {name: getattr(arguments, name) for name in RUN_FLAGS.split()}
@@ -46,13 +52,14 @@ def run(arguments: argparse.Namespace) -> None:
     files = [*DOS_FILES, STATE_FILE, *THERMAL_FILES * whole]
     _common.prepare_output(arguments.out, files, [arguments.ising, arguments.fields])
 
-    write_dos(model.fit(system), arguments.out)
+    _common.print_start(model.fit(system))
+    write_dos(model, arguments.out)
     spins = zip(system.labels, model.ground_state_.tolist(), strict=True)
     write_csv(arguments.out / STATE_FILE, [{"site": site, "spin": spin} for site, spin in spins])
     print(*describe_fit(model), f"lowest energy seen: {model.ground_energy_:.10g}", sep="\n")
     if whole:
         _write_thermodynamics(model, arguments.out)
-    _common.print_written(arguments.out, files)
+    _common.print_written(arguments.out, files, FILES_BESIDE_DOS)
 
 
 def _read_system(arguments: argparse.Namespace) -> Ising:

@@ -1,31 +1,40 @@
-"""The cells of a text table as numbers and as labels."""
+"""A table's cells as numbers and as labels."""
 
-import math
 import re
 import unicodedata
 import warnings
-from collections import Counter
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from dostk._simd.arrays import Array
 
-MISSING = frozenset(
-    {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "-", "--", ".", "–", "—"}
-)
+MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", *"-.–—", "--", "---"}
 TRUTH = {"true": 1.0, "false": 0.0}
-# Joins a row's cells into one string, which takes far less memory than a list of them.
-JOINT = "\x1f"
+ANSWERS = {"y": 1.0, "yes": 1.0, "n": 0.0, "no": 0.0}
+_FORM = r"[+-]?(([1-9]\d{0,2}([T '’]\d{3})+|\d+)([M]\d*)?|[M]\d+)([ed][+-]?\d+)?"
+NUMBER = {
+    m: re.compile(_FORM.replace("M", m).replace("T", t)) for m, t in zip(".,", ",.", strict=True)
+}
+# Typographic signs and spaces, and full-width forms. Others, such as 10², are no digits.
+PLAIN = str.maketrans("−–\u00a0\u2009\u202f", "--   ") | {c + 0xFEE0: c for c in range(33, 127)}
 
 
-def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
-    whole = rf"(?:[1-9]\d{{0,2}}(?:[{thousands} '’]\d{{3}})+|\d+)"
-    return re.compile(rf"[+-]?(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[ed][+-]?\d+)?", re.I)
+class Sheet(NamedTuple):
+    """Cells in columns 0, 1, ..., indexed by their lines or rows in the file."""
 
+    cells: pd.DataFrame
+    names: list[str]
+    unit: str = "row"
+    written: Callable[[list[int]], pd.DataFrame] | None = None  # columns of a text, as spelled
+    decimal: str = "."  # the mark by which pandas has read a text
+    labels: Array | None = None  # where the format keeps them apart
 
-_NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
-_PLAIN = re.compile(rf"[0-9eE+\-.{JOINT}]*")
+    def place(self, row: int, column: int) -> str:
+        name = f" ({self.names[column]!r})" if self.names and self.names[column] else ""
+        return f"{self.unit} {self.cells.index[row]}, column {column + 1}{name}"
 
 
 def to_number(cell: str, decimal: str) -> float | None:
@@ -34,116 +43,81 @@ def to_number(cell: str, decimal: str) -> float | None:
     >>> to_number("1.234,5", ","), to_number("−2e3", "."), to_number("1,5", ".")
     (1234.5, -2000.0, None)
     """
-    if not cell.isascii():
-        # Only changes of width: other compatibility forms, such as 10², are not digits.
-        cell = re.sub("[\uff01-\uff5e]", lambda c: unicodedata.normalize("NFKC", c[0]), cell)
-        cell = re.sub("[\u00a0\u2009\u202f]", " ", re.sub("[−–]", "-", cell))
-    if len(cell) > 400 or not _NUMBER[decimal].fullmatch(cell):
-        return TRUTH.get(cell.lower())
-    digits = re.sub(rf"[^\d{decimal}ed+-]", "", cell.lower())
-    return float(digits.replace(",", ".").replace("d", "e"))
+    cell = cell.translate(PLAIN).lower()
+    if not NUMBER[decimal].fullmatch(cell):
+        return TRUTH.get(cell)
+    return float(re.sub(rf"[^\d{decimal}ed+-]", "", cell).replace(",", ".").replace("d", "e"))
 
 
 def is_number(cell: str) -> bool:
-    return to_number(cell, ".") is not None or to_number(cell, ",") is not None
+    cell = cell.translate(PLAIN).lower()
+    return cell in TRUTH or any(form.fullmatch(cell) for form in NUMBER.values())
 
 
-def is_value(cell: str) -> bool:
-    """Say whether a cell belongs among data: a number, or the mark of a missing or infinite one."""
-    return bool(cell) and (is_number(cell) or cell.lower().lstrip("+-") in {*MISSING, "inf"})
+def to_numbers(sheet: Sheet, columns: list[int], decimal: str | None) -> tuple[Array, str]:
+    """Return columns of text as numbers, with NaN where they are missing, and their mark."""
+    codes, distinct = pd.factorize(sheet.cells[columns].to_numpy(object).ravel())
+    words, codes = [word.strip() for word in distinct], codes.reshape(-1, len(columns))
 
+    def place(code: int) -> str:
+        row, column = np.argwhere(codes == code)[0]
+        return f"{sheet.place(row, columns[column])}: {words[code][:40]!r}"
 
-def choose_decimal(rows: list[str], place: Callable[[int, int], str]) -> str:
-    """Return the decimal mark that the cells prove. ``1,234`` alone proves nothing."""
-    if not any("," in row for row in rows):
-        return "."
-    proof: dict[str, tuple[int, int, str]] = {}
-    unclear: dict[str, tuple[int, int, str]] = {}
-    grouped = False
-    for index, row in enumerate(rows):
-        for column, cell in enumerate(row.split(JOINT)):
-            marks = [mark for mark in ".," if mark in cell]
-            if not marks or (len(marks) == 1 and marks[0] in proof):
-                continue
-            readable = [mark for mark in ".," if to_number(cell, mark) is not None]
-            if len(readable) == 1:
-                proof.setdefault(readable[0], (index, column, cell))
-                grouped |= len(marks) == 2
-            elif readable:
-                unclear.setdefault(marks[0], (index, column, cell))
-    advice = "Say which it is with decimal='.' or decimal=',' (--decimal)."
-    if len(proof) == 2:
-        first, second = sorted(proof.values())
+    decimal = decimal or _choose_decimal(words, place)
+    values = np.array([to_number(word, decimal) for word in words], float)[codes]
+    answers = np.array([ANSWERS.get(word.lower()) for word in words], float)[codes]
+    values = np.where(np.isnan(values).all(axis=0), answers, values)
+    faults = ~np.isfinite(values) & np.array([w.lower() not in MISSING for w in words])[codes]
+    if faults.any():
+        row, column = np.argwhere(faults)[0]
         raise ValueError(
-            f"{place(*second[:2])}: {second[2]!r} has another decimal mark than {first[2]!r} at "
-            f"{place(*first[:2])}. Use one mark throughout."
+            f"{sheet.place(row, columns[column])}: {words[codes[row, column]][:40]!r} is not a "
+            "finite number. Correct it; or, if the column is not a feature, name it as the label "
+            "or ignore it (--label, --ignore)."
         )
+    return values, decimal
+
+
+def _choose_decimal(words: list[str], place: Callable[[int], str]) -> str:
+    """Return the decimal mark that the cells prove. ``1,234`` alone proves nothing."""
+    proof: dict[str, int] = {}
+    unclear: dict[str, int] = {}
+    for code, word in enumerate(words):
+        marks = [mark for mark in ".," if mark in word]
+        if marks and marks != [*proof]:
+            readable = [mark for mark in ".," if to_number(word, mark) is not None]
+            if len(readable) == 1:
+                proof.setdefault(readable[0], code)
+            elif readable:
+                unclear.setdefault(marks[0], code)
+    if len(proof) == 2:
+        first, second = map(place, sorted(proof.values()))
+        raise ValueError(f"{second} has another decimal mark than {first}. Use one throughout.")
     decimal = next(iter(proof), ".")
     other = "," if decimal == "." else "."
-    if other in unclear and not grouped:
-        index, column, cell = unclear[other]
+    if other in unclear and not any("." in w and "," in w for w in words):
         raise ValueError(
-            f"{place(index, column)}: in {cell!r}, {other!r} may mark decimals or thousands. "
-            + advice
+            f"{place(unclear[other])} has a {other!r} that may mark decimals or thousands. Say "
+            "which it is with decimal='.' or decimal=',' (--decimal)."
         )
     return decimal
 
 
-def to_matrix(rows: list[str], decimal: str, place: Callable[[int, int], str]) -> Array:
-    matrix = np.empty((len(rows), rows[0].count(JOINT) + 1))
-    swap = str.maketrans(",.", ".,")
-    for index, row in enumerate(rows):
-        text = row.translate(swap) if decimal == "," else row
-        try:
-            if _PLAIN.fullmatch(text):
-                matrix[index] = list(map(float, text.split(JOINT)))
-                if np.isfinite(matrix[index]).all():
-                    continue
-        except ValueError:
-            pass  # the loop below names the cell
-        for column, cell in enumerate(row.split(JOINT)):
-            value = to_number(cell, decimal)
-            if value is None or not math.isfinite(value):
-                raise ValueError(f"{place(index, column)}: {_describe_fault(cell)}")
-            matrix[index, column] = value
-    return matrix
-
-
-def _describe_fault(cell: str) -> str:
-    if cell.lower() in MISSING:
-        shown = f" ({cell!r})" if cell else ""
-        return f"the value is missing{shown}. Fill it in or remove the row."
-    return (
-        f"{cell[:40]!r} is not a finite number. Correct it; or, if the column is not a feature, "
-        "name it as the label or ignore it (--label, --ignore)."
-    )
-
-
-def to_labels(cells: list[str], decimal: str, place: Callable[[int], str]) -> Array:
+def to_labels(cells: list[str], decimal: str) -> Array:
     """Return numbers if every label is plainly one, and otherwise the text as it stands."""
-    cells = [unicodedata.normalize("NFC", cell) for cell in cells]
-    counts = Counter(cells)
-    for cell in counts:
-        if cell.lower() in MISSING - {"none", "-", "."}:
-            raise ValueError(f"{place(cells.index(cell))}: the label is missing ({cell!r}).")
-    if counts[cells[-1]] == 1 and cells[-1].lower().rstrip(":") in ("total", "totals", "sum"):
-        raise ValueError(f"{place(len(cells) - 1)}: this looks like a row of totals. Remove it.")
-    if max(map(len, counts)) * len(cells) > 2**28:
-        raise ValueError(f"{place(cells.index(max(counts, key=len)))}: the label is too long.")
-
-    numbers = {cell: to_number(cell, decimal) for cell in counts}
-    codes = any(re.match(r"0\d", cell) or cell.lower() in TRUTH for cell in counts)
+    codes, distinct = pd.factorize(np.array(cells, object))
+    words = [unicodedata.normalize("NFC", word) for word in distinct]
+    if max(map(len, words)) * len(cells) > 2**28:
+        raise ValueError(f"the label {max(words, key=len)[:40]!r}... is too long.")
+    numbers = np.array([to_number(word, decimal) for word in words], float)
     # 1.1 and 1.10 may be two codes; 1 and 1.0 are one number.
-    fractions = [value for value in numbers.values() if value is not None and value % 1]
-    codes |= len(set(fractions)) < len(fractions)
-    if not codes and all(value is not None and abs(value) < 2**53 for value in numbers.values()):
-        values = np.array([numbers[cell] for cell in cells], np.float64)
-        return values.astype(np.int64) if (values == np.round(values)).all() else values
-    spellings = Counter(cell.lower().rstrip(".") for cell in counts)
-    twins = sorted(cell for cell in counts if spellings[cell.lower().rstrip(".")] > 1)
-    if twins:
-        message = (
-            f"The labels {twins[:6]} are spelled almost alike, but are kept as separate classes."
-        )
+    fractions = numbers[numbers != np.round(numbers)]
+    coded = any(re.match(r"0\d", word) or word.lower() in TRUTH for word in words)
+    if not coded and (abs(numbers) < 2**53).all() and len(set(fractions)) == len(fractions):
+        return (numbers if len(fractions) else numbers.astype(np.int64))[codes]
+    labels = pd.Series(sorted(set(words)))
+    twins = labels[labels.str.lower().str.rstrip(".").str.lstrip("#%").duplicated(keep=False)]
+    if len(twins):
+        message = f"The labels {[*twins[:6]]} are spelled almost alike, but are kept as classes."
         warnings.warn(message, UserWarning, stacklevel=5)
-    return np.array(cells)
+    return np.array(words)[codes]

@@ -1,6 +1,6 @@
 """MNIST, Fashion-MNIST and EMNIST: found on the disk if possible, else downloaded."""
 
-import http.client
+import contextlib
 import os
 import warnings
 import zipfile
@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn.datasets import fetch_file
 from sklearn.utils import Bunch
 
 from dostk._io.files import PathLike
 from dostk._simd.arrays import Array
 from dostk._validation.checks import check_option
-from dostk.datasets._idx import read_idx, read_idx_stream
+from dostk.datasets._download import download, unpack
+from dostk.datasets._idx import GZIP_ERRORS, read_idx, read_idx_stream
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,8 @@ def fetch_mnist(
         A folder in torchvision's layout: the files are in ``data_home/MNIST/raw``. None is
         ``$SCIKIT_LEARN_DATA``, or else ``~/scikit_learn_data``.
     download_if_missing : bool, default=True
-        Whether to download what is not on the disk. Downloads are verified and atomic.
+        Whether to download what is not on the disk. Downloads are verified, tried three times, and
+        left so that torchvision can use the folder.
     return_X_y : bool, default=False
         Whether to return ``(data, target)`` in place of the Bunch.
 
@@ -167,7 +168,7 @@ def _pack(images: Array, labels: Array, return_X_y: bool) -> Any:
 
 
 def _fetch(
-    source: Source, prefix: str, data_home: PathLike | None, download: bool
+    source: Source, prefix: str, data_home: PathLike | None, may_download: bool
 ) -> tuple[Array, Array]:
     if data_home is None:
         data_home = os.environ.get("SCIKIT_LEARN_DATA", "~/scikit_learn_data")
@@ -183,23 +184,34 @@ def _fetch(
         if source.system_folder:
             advice += ", or install Debian's package dataset-fashion-mnist"
         lacking = " ".join([f"{source.name} is not on this machine.", *faults])
-        if not download:
+        if not may_download:
             raise FileNotFoundError(f"{lacking} Downloading is turned off. {advice}.")
         try:
             raw.mkdir(parents=True, exist_ok=True)
             for name, key in files.items():
-                with warnings.catch_warnings():
-                    warnings.simplefilter("ignore")  # of retries, and of the faults told below
-                    fetch_file(source.url + name, raw, name, source.checksums[key], n_retries=1)
-        except (OSError, http.client.HTTPException) as error:
+                download(source.url, raw, name, source.checksums[key])
+        except (OSError, ValueError) as error:
             raise OSError(f"{lacking} The download failed: {error}. {advice}.") from error
         found |= {kind: _find(folders, prefix, kind, []) for kind in missing}
+    if may_download and (missing or (raw / "gzip.zip").exists()):
+        _complete_for_torchvision(source, raw, prefix)
     images, labels = found["images"], found["labels"]
     if images is None or labels is None or len(images) != len(labels):
         raise ValueError(f"The {prefix} images and labels of {source.name} in {raw} do not match.")
     for fault in faults:
         warnings.warn(f"{fault} Another copy was used.", UserWarning, stacklevel=3)
     return images, labels
+
+
+def _complete_for_torchvision(source: Source, raw: Path, prefix: str) -> None:
+    """It wants its files unpacked and, but for EMNIST, both subsets. A failure costs us nothing."""
+    stems = [f"{prefix}-{kind}" for kind in ENDINGS]
+    with contextlib.suppress(ValueError, KeyError, zipfile.BadZipFile, OSError, *GZIP_ERRORS):
+        for stem in stems if "gzip.zip" in source.checksums else [*stems, *source.checksums]:
+            name = f"{stem}-{ENDINGS[stem.rpartition('-')[2]]}"
+            if stem not in stems and not any(raw.glob(f"{stem}*")):
+                download(source.url, raw, f"{name}.gz", source.checksums[stem], retry=False)
+            unpack(raw, name)
 
 
 def _find(folders: list[Path], prefix: str, kind: str, faults: list[str]) -> Array | None:

@@ -85,6 +85,7 @@ def from_torchvision(dataset: Any) -> tuple[Array, Array]:
     -------
     X : ndarray of shape (n_samples, n_features)
         One flattened image per row, with the type and the order of axes that the set yields.
+        EMNIST's are turned upright as by :func:`fetch_emnist`, unless a transform has done so.
     y : ndarray of shape (n_samples,)
         The labels.
     """
@@ -102,4 +103,22 @@ def from_torchvision(dataset: Any) -> tuple[Array, Array]:
                 f"Image {index} has the shape {images[-1].shape}, and image 0 has "
                 f"{images[0].shape}. Give the data set a Resize transform."
             )
-    return np.reshape(images, (len(images), -1)), np.array(labels)
+    stack = np.array(images)
+    if _lies_sideways(dataset):
+        stack = stack.swapaxes(-1, -2) if stack.ndim > 2 else stack.reshape(-1, 28, 28).mT
+    return stack.reshape(len(images), -1), np.array(labels)
+
+
+def _lies_sideways(dataset: Any) -> bool:
+    """torchvision yields EMNIST as NIST stores it, with rows and columns exchanged."""
+    if hasattr(dataset, "datasets"):
+        return all(map(_lies_sideways, dataset.datasets))
+    if hasattr(dataset, "dataset"):
+        return _lies_sideways(dataset.dataset)
+    if "EMNIST" not in (cls.__name__ for cls in type(dataset).__mro__):
+        return False
+    stored = np.asarray(getattr(dataset, "data", [])[:20], float)
+    given = np.ravel([np.asarray(dataset[index][0], float) for index in range(len(stored))])
+    if not 0 < given.size == stored.size:
+        return True
+    return bool(np.cov(given, stored.ravel())[0, 1] >= np.cov(given, stored.mT.ravel())[0, 1])

@@ -50,7 +50,7 @@ class Posterior:
 
 @stored(
     "ExpectationPropagationDoS",
-    "dos_ betas_ log_partitions_ magnetization_ classes_ converged_ n_iter_ _posterior",
+    "resumed_ dos_ betas_ log_partitions_ magnetization_ classes_ converged_ n_iter_ _posterior",
 )
 class ExpectationPropagationDoS(ClassifierMixin, BaseEstimator):
     """Approximate the density of states of a two-class perceptron with thousands of weights.
@@ -94,6 +94,8 @@ class ExpectationPropagationDoS(ClassifierMixin, BaseEstimator):
         which.
     n_iter_ : int
         The updates made in this call.
+    resumed_ : bool
+        Whether it went on from a checkpoint.
     n_features_in_ : int
         The number of features.
 
@@ -216,7 +218,8 @@ class ExpectationPropagationDoS(ClassifierMixin, BaseEstimator):
             check_real("tol", self.tol, 0, strict=True),
             check_int("max_iter", self.max_iter),
         )
-        left, checkpoint, state = self.max_time, None, Annealer.start(perceptron)
+        left, checkpoint = self.max_time, None
+        state = fresh = Annealer.start(perceptron)
         if left is not None:
             left = check_real("max_time", left, 0, strict=True, also="None")
             left -= time.monotonic() - started
@@ -228,6 +231,7 @@ class ExpectationPropagationDoS(ClassifierMixin, BaseEstimator):
         annealer = Annealer(perceptron, state, variance, tol, most)
         with Progress("ExpectationPropagationDoS", check_verbose(self.verbose)) as progress:
             run_job(annealer, progress, max_time=left, checkpoint=checkpoint)
+        self.resumed_ = state is not fresh
         return state, annealer.n_updates
 
     def _with_intercept(self, X: ArrayLike) -> Array:

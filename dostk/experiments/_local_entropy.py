@@ -10,7 +10,7 @@ from dostk._simd.arrays import Array
 from dostk.datasets import make_teacher
 from dostk.experiments._study import Findings, Study, curve_rows
 from dostk.plotting import JointDensityOfStatesDisplay
-from dostk.plotting._canvas import panels, whole_ticks
+from dostk.plotting._canvas import panels, show_legend, whole_ticks
 
 
 def _around(X: Array, y: Array, weights: Array, options: dict[str, Any]) -> JointDensityOfStates:
@@ -48,6 +48,6 @@ def run(study: Study) -> Findings:
         title=f"N = {n}, P = {n_rows}",
     )
     whole_ticks(ax.xaxis)
-    ax.legend(frameon=False, fontsize="small")
+    show_legend(ax)
     study.notes.append("Given the data, a random teacher is itself a typical solution.")
     return rows, [*maps, ax]

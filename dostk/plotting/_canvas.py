@@ -9,8 +9,10 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from dostk._io.files import PathLike, atomic_write
+from dostk._validation.checks import printable
 
 PANEL_INCHES = (4.6, 3.5)
+MOST_HEADROOM_STEPS = 6
 
 
 def panels(n_rows: int = 1, n_columns: int = 1, size: tuple[float, float] = PANEL_INCHES) -> Any:
@@ -44,7 +46,7 @@ def get_axes(ax: Any, count: int = 1, n_columns: int | None = None) -> Any:
 
 def literal(text: object) -> str:
     """Keep matplotlib from reading a user's text as mathematics, or hiding it for its ``_``."""
-    escaped = str(text).replace("$", r"\$")
+    escaped = printable(text).replace("$", r"\$")
     return "\u200b" + escaped if escaped.startswith("_") else escaped
 
 
@@ -55,9 +57,32 @@ def styled(defaults: dict[str, Any], style: dict[str, Any], artist: Any = Line2D
 
 def whole_ticks(*axes: Any) -> None:
     for axis in axes:
-        axis.set_major_locator(MaxNLocator(nbins="auto", integer=True, steps=[1, 2, 5, 10]))
+        # Long numbers side by side would collide.
+        crowded = axis.axis_name == "x" and np.abs(axis.get_view_interval()).max() >= 1000
+        count: Any = 5 if crowded else "auto"
+        axis.set_major_locator(MaxNLocator(count, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
 
 
-def show_legend(ax: Any) -> None:
-    if ax.get_legend_handles_labels()[0]:
-        ax.legend(frameon=False, fontsize="small")
+def show_legend(ax: Any, **style: Any) -> None:
+    """Put the legend where it covers no data, and make room above the data if there is none."""
+    if not ax.get_legend_handles_labels()[0]:
+        return
+    legend = ax.legend(**{"frameon": False, "fontsize": "small"} | style)
+    for _ in range(MOST_HEADROOM_STEPS):
+        ax.get_ylim()  # applies any autoscaling that is due
+        box = legend.get_window_extent().transformed(ax.transData.inverted())
+        if not _covers_data(ax, box):
+            return
+        top = ax.transAxes.transform((0, 1.15))
+        ax.set_ylim(top=ax.transData.inverted().transform(top)[1], auto=None)
+
+
+def _covers_data(ax: Any, box: Any) -> bool:
+    paths = [line.get_path() for line in ax.lines if line.get_transform() is ax.transData]
+    paths += [bar.get_path().transformed(bar.get_patch_transform()) for bar in ax.patches]
+    for each in ax.collections:
+        scattered = each.get_offset_transform() is ax.transData
+        if scattered and box.count_contains(each.get_offsets()):
+            return True
+        paths += [] if scattered else each.get_paths()
+    return any(len(path) and path.intersects_bbox(box, filled=False) for path in paths)

@@ -5,6 +5,7 @@ from itertools import cycle
 from typing import Any, Self
 
 import numpy as np
+from sklearn.pipeline import Pipeline
 
 from dostk._validation.checks import check_option
 from dostk._validation.pipelines import final_step
@@ -14,6 +15,7 @@ from dostk.theory import replica_entropy
 
 BAND_IN_ERRORS = 2
 MOST_LEVELS_WITH_MARKERS = 60
+NOT_CONVERGED = " (not converged)"
 MARK_STYLES = ("--", ":", "-.", "-")
 ENERGY_TITLES = {
     "errors": "errors E",
@@ -27,8 +29,8 @@ ENERGY_TITLES = {
 class DensityOfStatesDisplay:
     """Probability and entropy against the energy, with bands of two standard errors.
 
-    Levels that an unfinished run has not measured are marked with crosses. An approximation is
-    dashed, and the legend says so.
+    Levels that an unfinished run has not measured are marked with crosses, and an approximation is
+    dashed. The legend names both.
 
     Parameters
     ----------
@@ -82,7 +84,9 @@ class DensityOfStatesDisplay:
         **line_style: Any,
     ) -> Self:
         """Draw a fitted estimator or pipeline, or a list of them; see :meth:`plot`."""
-        return cls(curve_of(estimator), name=name, marks=marks).plot(ax=ax, kind=kind, **line_style)
+        return cls(curve_of(estimator), name=names_of(estimator, name), marks=marks).plot(
+            ax=ax, kind=kind, **line_style
+        )
 
     def plot(
         self,
@@ -138,6 +142,8 @@ def label_of(dos: DensityOfStates, name: str | None) -> dict[str, Any]:
     label = None if name is None else literal(name)
     if dos.approximate:
         return {"label": f"{label} (approximate)" if label else "approximate"}
+    if np.isinf(dos.entropy_se).any() and NOT_CONVERGED[2:-1] not in (label or ""):
+        return {"label": f"{label}{NOT_CONVERGED}" if label else NOT_CONVERGED[2:-1]}
     return {} if label is None else {"label": label}
 
 
@@ -190,6 +196,18 @@ def named_results(dos: Any, names: Any) -> tuple[list[DensityOfStates], list[str
     if len(names) != len(results):
         raise ValueError(f"There are {len(results)} results, but {len(names)} names.")
     return results, list(names)
+
+
+def names_of(models: Any, names: Any) -> Any:
+    """Add to the names of those that have not converged, whose curves may look sound."""
+    listed = models if isinstance(models, list | tuple) else [models]
+    steps = [model[-1] if isinstance(model, Pipeline) else model for model in listed]
+    if all(step.converged_ for step in steps):
+        return names
+    return [
+        name if step.converged_ else f"{name}{NOT_CONVERGED}" if name else NOT_CONVERGED[2:-1]
+        for step, name in zip(steps, named_results(curve_of(listed), names)[1], strict=True)
+    ]
 
 
 def curve_of(model: Any) -> Any:

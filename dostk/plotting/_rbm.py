@@ -10,30 +10,36 @@ from dostk._simd.arrays import Array
 from dostk._simd.streams import RandomState
 from dostk._validation.checks import check_int
 from dostk._validation.pipelines import final_step
-from dostk.plotting._canvas import get_axes, show_legend
+from dostk.plotting._canvas import get_axes, show_legend, whole_ticks
 from dostk.rbm import StackedRBM
 
 
-def _mosaic(rows: ArrayLike, image_shape: tuple[int, int] | None) -> Array:
-    """Lay flattened images out in a grid, with NaN between them."""
+def _mosaic(images: Array) -> Array:
+    """Lay images out in a grid, with NaN between them."""
+    count, height, width = images.shape
+    n_columns = math.ceil(math.sqrt(count))
+    n_rows = math.ceil(count / n_columns)
+    grid = np.full((n_rows * n_columns, height + 1, width + 1), np.nan)
+    grid[:count, :-1, :-1] = images
+    grid = grid.reshape(n_rows, n_columns, *grid.shape[1:]).swapaxes(1, 2)
+    return grid.reshape(n_rows * (height + 1), -1)[:-1, :-1]
+
+
+def _show(ax: Any, rows: ArrayLike, shape: tuple[int, int] | None, noun: str, **style: Any) -> Any:
+    """Draw rows as images or, if they are one value high, as a matrix."""
     flat = np.asarray(rows, np.float64)
     if flat.ndim != 2:
         raise ValueError(f"Expected one flattened image per row, got the shape {flat.shape}.")
     side = math.isqrt(flat.shape[1])
-    shape = image_shape or ((side, side) if side**2 == flat.shape[1] else (1, flat.shape[1]))
+    shape = shape or ((side, side) if side**2 == flat.shape[1] else (1, flat.shape[1]))
     if len(shape) != 2 or math.prod(shape) != flat.shape[1]:
-        raise ValueError(f"Rows of {flat.shape[1]} values are not images of shape {image_shape}.")
-    n_columns = 1 if shape[0] == 1 else math.ceil(math.sqrt(len(flat)))
-    n_rows = math.ceil(len(flat) / n_columns)
-    grid = np.full((n_rows * n_columns, shape[0] + 1, shape[1] + 1), np.nan)
-    grid[: len(flat), :-1, :-1] = flat.reshape(-1, *shape)
-    grid = grid.reshape(n_rows, n_columns, *grid.shape[1:]).swapaxes(1, 2)
-    return grid.reshape(n_rows * (shape[0] + 1), -1)[:-1, :-1]
-
-
-def _show(ax: Any, mosaic: Array, **style: Any) -> Any:
+        raise ValueError(f"Rows of {flat.shape[1]} values are not images of shape {shape}.")
+    if shape[0] == 1:
+        ax.set(xlabel="feature", ylabel=noun)
+        whole_ticks(ax.xaxis, ax.yaxis)
+        return ax.imshow(flat, interpolation="nearest", aspect="auto", **style)
     ax.set(xticks=[], yticks=[], facecolor="0.6")
-    return ax.imshow(mosaic, interpolation="nearest", **style)
+    return ax.imshow(_mosaic(flat.reshape(-1, *shape)), interpolation="nearest", **style)
 
 
 class FiltersDisplay:
@@ -44,7 +50,7 @@ class FiltersDisplay:
     filters : array-like of shape (n_filters, n_features)
         One unit per row.
     image_shape : (int, int) or None, default=None
-        None is a square if that fits, and otherwise a strip.
+        None is a square if that fits. Otherwise, or with a height of 1, the rows form a matrix.
 
     Attributes
     ----------
@@ -81,7 +87,7 @@ class FiltersDisplay:
         self.ax_ = get_axes(ax)
         self.figure_ = self.ax_.figure
         self.image_ = _show(
-            self.ax_, _mosaic(scaled, self.image_shape), cmap="RdBu_r", vmin=-1, vmax=1
+            self.ax_, scaled, self.image_shape, "hidden unit", cmap="RdBu_r", vmin=-1, vmax=1
         )
         return self
 
@@ -94,7 +100,7 @@ class SamplesDisplay:
     samples : array-like of shape (n_samples, n_features)
         One image per row.
     image_shape : (int, int) or None, default=None
-        None is a square if that fits, and otherwise a strip.
+        None is a square if that fits. Otherwise, or with a height of 1, the rows form a matrix.
 
     Attributes
     ----------
@@ -124,7 +130,7 @@ class SamplesDisplay:
         """Draw on ``ax``, or on a new figure."""
         self.ax_ = get_axes(ax)
         self.figure_ = self.ax_.figure
-        self.image_ = _show(self.ax_, _mosaic(self.samples, self.image_shape), cmap="gray_r")
+        self.image_ = _show(self.ax_, self.samples, self.image_shape, "sample", cmap="gray_r")
         return self
 
 
@@ -159,5 +165,6 @@ class LearningCurvesDisplay:
             for depth, curve in enumerate(self.curves, 1)
         ]
         ax.set(xlabel="updates", ylabel="reconstruction error per unit", ylim=(0, None))
+        whole_ticks(ax.xaxis)
         show_legend(ax)
         return self

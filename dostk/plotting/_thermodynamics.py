@@ -10,7 +10,7 @@ from dostk._simd.arrays import Array
 from dostk._validation.checks import check_option
 from dostk.dos import DensityOfStates
 from dostk.plotting._canvas import get_axes, show_legend
-from dostk.plotting._dos import BAND_IN_ERRORS, curve_of, label_of, named_results
+from dostk.plotting._dos import BAND_IN_ERRORS, curve_of, label_of, named_results, names_of
 
 TITLES = {
     "energy": "mean energy",
@@ -77,7 +77,9 @@ class ThermodynamicsDisplay:
         **options: Any,
     ) -> Self:
         """Draw a fitted estimator or pipeline, or a list of them; see :meth:`plot`."""
-        return cls(curve_of(estimator), temperatures, name=name).plot(ax=ax, **options)
+        return cls(curve_of(estimator), temperatures, name=names_of(estimator, name)).plot(
+            ax=ax, **options
+        )
 
     def plot(
         self,

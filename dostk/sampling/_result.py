@@ -1,5 +1,6 @@
 """The results: entropies with their standard errors, and what follows from them."""
 
+import html
 import math
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
@@ -69,6 +70,12 @@ class _Entropies:
                 columns[name] = getattr(self, name)
         rows = zip(*(column.ravel().tolist() for column in columns.values()), strict=True)
         return [dict(zip(columns, row, strict=True)) for row in rows]
+
+    def _repr_html_(self) -> str:
+        import pandas as pd
+
+        table = pd.DataFrame(self.to_records()).to_html(index=False, max_rows=30, border=0)
+        return f"<p>{html.escape(repr(self)[1:-1])}</p>{table}"
 
     @property
     def min_energy(self) -> Any:

@@ -1,13 +1,16 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from sklearn.datasets import load_digits
+from sklearn.datasets import load_breast_cancer, load_digits
 from truth import brute_counts
 
 import dostk
 from dostk._io.files import write_csv
 from dostk.cli import main
+from dostk.cli._summary import describe_dos
 from dostk.datasets import _images, make_teacher
 from dostk.experiments._catalogue import EXPERIMENTS
 from dostk.experiments._study import Study
@@ -132,10 +135,58 @@ def test_every_experiment_runs(name, tmp_path_factory, monkeypatch):
     monkeypatch.setattr(Study, "images", only_mnist)
     monkeypatch.setattr(Study, "seeds", lambda self, count: range(10 if count == 30 else 2))
     monkeypatch.setattr("dostk.experiments._thesis.QUICK_WIDTHS", (12, 8, 6, 4))
-    monkeypatch.setattr(_images, "fetch_file", None)
+    monkeypatch.setattr(_images, "download", None)
     if name == "volume-hypothesis":
         pytest.importorskip("torch")
     shared = tmp_path_factory.getbasetemp() / "experiments"
     assert run(f"reproduce {name} --quick --n-jobs 1 --out {shared}") == 0
     assert len(pd.read_csv(shared / f"{name}.csv")) > 3
     assert Image.open(shared / f"{name}.png").width > 500
+
+
+def test_labels_stay_apart_and_stay_text(capsys):
+    np.save("codes.npy", np.c_[X[:, :3], np.resize([20240101, 20240102, 20250101], 24)])
+    assert run("dos codes.npy --label -1 --exact --classes 20240101 20240102") == 0
+    assert "16 rows" in capsys.readouterr().out
+    pd.DataFrame(X).add_prefix("x").assign(kind=np.array(["\x1b[2Ja", "b\nc"])[Y]).to_csv("e.csv")
+    assert run("dos e.csv --label kind --exact") == 0
+    assert r"classes \x1b[2Ja (" in capsys.readouterr().out
+
+
+def test_a_run_says_what_it_found_in_its_folders(capsys):
+    line = "dos data.csv --label kind --tol 0.2 --checkpoint-dir kept"
+    assert run(line + " --overlaps 3") == 0
+    assert "began afresh" in capsys.readouterr().out
+    assert run(line) == 0
+    printed = capsys.readouterr()
+    assert "resumed from a checkpoint in kept" in printed.out
+    assert "overlaps.csv, overlaps.png in dostk-out are from an earlier run" in printed.err
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_a_failed_write_names_its_file(capsys):
+    Path("dos.csv").symlink_to("/dev/full")
+    assert run("dos data.csv --label kind --exact --out .") == 2
+    assert "error: dos.csv: No space left" in capsys.readouterr().err
+
+
+def test_columns_in_different_units(capsys):
+    frame = load_breast_cancer(as_frame=True).frame.iloc[::6, [*range(0, 30, 3), 30]]
+    frame.to_csv("cancer.csv", index=False)
+    assert run("dos cancer.csv --label target --exact --center") == 0
+    assert "scales dominate: feature 'mean area'" in capsys.readouterr().err
+    assert run("dos cancer.csv --label target --exact --standardize") == 0
+    rows = frame.iloc[:, :-1]
+    expected = brute_counts(((rows - rows.mean()) / rows.std()).to_numpy(), frame.target.to_numpy())
+    np.testing.assert_array_equal(pd.read_csv("dostk-out/dos.csv").counts, expected)
+    assert not capsys.readouterr().err
+    np.save("offset.npy", np.c_[X + 50, Y])
+    assert run("dos offset.npy --label -1 --exact") == 0
+    assert "offsets dominate" in capsys.readouterr().err
+
+
+def test_the_highest_peaks_are_named_first():
+    shares = np.resize([1.0, 0.1], 41)
+    shares[[18, 22]] = 30
+    dos = dostk.DensityOfStates(np.log(shares / shares.sum() * 2**9), np.zeros(41), 9)
+    assert "peak at 18 (37%), 22 (37%), 0 (1.2%)" in describe_dos(dos)[2]

@@ -1,9 +1,12 @@
 import io
 import json
+import os
 import pickle
 import re
 import shutil
+import stat
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +16,11 @@ from fixtures.make import interrupted_runs
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.base import clone, is_classifier
+from sklearn.pipeline import make_pipeline
 from truth import brute_counts, z_scores
 
 import dostk
+from dostk._io import foreign
 from dostk.datasets import make_teacher
 
 RELEASED = Path(__file__).parents[1] / "fixtures" / "v1"
@@ -154,3 +159,30 @@ def test_an_absurd_array_is_refused_before_memory_is_taken(tmp_path):
         archive.writestr("metadata.npy", header.getvalue())
     with pytest.raises(ValueError, match="needs 8,000,000,000,000 bytes"):
         dostk.load(tmp_path / "big.npz")
+
+
+def test_saving_keeps_links_modes_and_pipes(tmp_path):
+    real, link, pipe = (tmp_path / name for name in ("real", "link", "pipe"))
+    real.touch(0o640)
+    link.symlink_to(real)
+    dostk.save([1], link)
+    assert (link.is_symlink(), stat.S_IMODE(real.stat().st_mode)) == (True, 0o640)
+    assert dostk.load(real) == [1]
+    os.mkfifo(pipe)
+    with ThreadPoolExecutor(1) as pool:
+        received = pool.submit(pipe.read_bytes)
+        dostk.save([2], pipe)
+        real.write_bytes(received.result(10))
+    assert (pipe.is_fifo(), dostk.load(real)) == (True, [2])
+
+
+@pytest.mark.parametrize("name", sorted(foreign.MODULES.keys() - {"LabelBinarizer"}))
+def test_pipelines_with_steps_of_scikit_learn(name, tmp_path):
+    X, y = make_teacher(30, 4, random_state=0)
+    X, step = np.round(X), foreign._class_of(name)()
+    step.set_params(**{"n_components": 2} if "n_components" in step.get_params() else {})
+    pipeline = make_pipeline(dostk.GlobalScaler(), step).fit(X, y)
+    dostk.save(pipeline, tmp_path / "file")
+    method = "predict" if hasattr(step, "predict") else "transform"
+    before, after = (getattr(p, method)(X) for p in (pipeline, dostk.load(tmp_path / "file")))
+    assert abs(before - after).max() == 0

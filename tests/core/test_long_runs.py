@@ -7,6 +7,8 @@ import subprocess
 import sys
 import threading
 import time
+import types
+import warnings
 
 import joblib
 import numpy as np
@@ -16,6 +18,8 @@ from sklearn.exceptions import ConvergenceWarning
 import dostk
 from dostk import StackedRBM, WangLandauDoS
 from dostk._io import archive
+from dostk._runtime import crew
+from dostk._runtime.parallel import Threads
 from dostk.datasets import make_teacher
 
 X, Y = make_teacher(31, 31, random_state=0)
@@ -222,3 +226,48 @@ def test_a_cluster_gives_the_same_result_when_a_worker_dies():
     assert_same(healthy, fit(tol=0.2))
     assert_same(sweep[1], fit(tol=0.1))
     assert_same(wounded, fit(tol=0.02))
+
+
+@pytest.mark.parametrize("ending", ["signal", "max_time"])
+def test_a_run_can_be_ended_when_its_cluster_has_lost_every_worker(ending, tmp_path):
+    distributed = pytest.importorskip("distributed")
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    local["worker_dashboard_address"] = "127.0.0.1:0"
+    options = {"tol": 0.007, "checkpoint_dir": tmp_path}
+    with (
+        distributed.LocalCluster(n_workers=1, threads_per_worker=64, **local) as cluster,
+        distributed.Client(cluster),
+        joblib.parallel_config(backend="dask"),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        assert [Threads(n, 99).count for n in (None, -1)] == [1, min(joblib.cpu_count(), 99)]
+        fit(tol=0.3, n_jobs=2)  # the worker imports dostk
+        threading.Timer(0.3, cluster.scale, (0,)).start()
+        if ending == "signal":
+            previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+            threading.Timer(2, os.kill, (os.getpid(), signal.SIGTERM)).start()
+            with pytest.raises(KeyboardInterrupt):
+                fit(n_jobs=2, **options)
+            signal.signal(signal.SIGTERM, previous)
+        else:
+            assert not fit(n_jobs=2, max_time=2, **options).converged_
+    resumed = fit(**options)
+    assert resumed.resumed_from_step_ > 0
+    assert_same(resumed, fit(tol=0.007))
+
+
+def test_idle_cores_are_named():
+    with pytest.warns(UserWarning, match="6 of 8 cores will sit idle.*n_walkers=128"):
+        fit(tol=0.3, n_jobs=8)
+
+
+def test_a_crew_shrinks_while_its_threads_hold_each_other_up(monkeypatch):
+    clock = types.SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(crew, "time", clock)
+    team = crew.Crew(4)
+    for costs in ({4: 9, 2: 5, 1: 1}, {4: 0.3, 2: 0.5, 1: 1}):
+        start = clock.now
+        for _ in range(3000):
+            with team.shift(1) as n_threads:
+                clock.now += costs[n_threads]
+        assert clock.now - start < 1.25 * 3000 * min(costs.values())

@@ -6,6 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from scipy import sparse
+from scipy.io import savemat
+from sklearn.datasets import dump_svmlight_file
 
 from dostk.datasets import read_table
 
@@ -13,6 +16,8 @@ BODY = "1.5,-2,30,cat\n0.25,4,-1,dög\n7,1e-3,0,cat\n"
 CLEAN = "a,b,c,kind\n" + BODY
 X, Y = [[1.5, -2, 30], [0.25, 4, -1], [7, 1e-3, 0]], ["cat", "dög", "cat"]
 FRAME = pd.DataFrame(X, columns=list("abc")).assign(kind=Y)
+ARFF = "% 1, 2, 3, 4\n@relation r\n" + "".join(f"@ATTRIBUTE {name} real\n" for name in "abc")
+ARFF += "@attribute kind {cat,dög}\n@data\n"
 SAME = {
     "clean": CLEAN,
     "tabs": CLEAN.replace(",", "\t"),
@@ -39,8 +44,17 @@ SAME = {
     "units": CLEAN.replace("kind\n", "kind\ncm,cm,kg,\n"),
     "declared delimiter": "sep=;\n" + CLEAN.replace(",", ";"),
     "typographic minus": CLEAN.replace(",-", ",−"),
+    "aligned with tabs": CLEAN.replace(",", "\t")
+    .replace("\t4", "\t\t4")
+    .replace("\t0\t", "\t0\t\t"),
+    "aligned, with spaces in names": FRAME.add_prefix("size ").to_string(index=False, col_space=9),
+    "markdown": "|a|b|c|kind|\n|---|---|---|---|\n|" + BODY.replace(",", "|").replace("\n", "|\n|"),
+    "arff": ARFF + BODY.replace("cat", "'cat'") + "%7,7,7,cat\n",
     "gzip": gzip.compress(CLEAN.encode(), mtime=0),
 }
+
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 
 def read(content, folder, **options):
@@ -77,6 +91,18 @@ def test_tables_as_people_save_them(name, tmp_path):
         ("p,q,y\n,,b\n" + "4.9,3.0,b\n" * 3, "line 2, column 1.*missing"),
         ("1.o,a\n2,b\n3,a\n4,b\n", "line 1, column 1: '1.o'"),
         ("400,410,class\n.5,.2,0\n.3,.4,1\n.3,.4,0\n", "line 1, column 3.*may be a header"),
+        ("400,410,class\n" + "0.5,0.2,a\n0.3,0.4,b\n" * 3, "line 1, column 3.*may be a header"),
+        (CLEAN.replace("dög", '"dög'), "line 3 leaves a quote open"),
+        (CLEAN.replace(",30,cat", ',30,"cat').replace("dög", 'dög"'), "line 2 leaves a quote open"),
+        (CLEAN.replace("0.25,4,-1,dög", "-,-,-,-"), "line 3, column 1.*missing"),
+        (CLEAN.replace("0.25,4,-1,dög", "---,---,---,---"), "line 3, column 1.*missing"),
+        ("<5,<5,bird\n" + "6,7,cat\n8,9,dog\n", "line 1, column 1: '<5'"),
+        ("a,b,kind\n<5,<5,bird\n" + "6,7,cat\n8,9,dog\n", "line 2, column 1.*'<5'"),
+        (CLEAN.replace("0.25", "y"), "line 3, column 1.*'y' is not"),
+        ("0010\n0110\n011\n", "line 3 has 3 bits"),
+        (ARFF + "1,2,3,cat\n1,2,3,cat,5\n1,2,3,cat\n", "line 9, column 5"),
+        (ARFF + "{0 1, 3 cat}\n", "sparse ARFF"),
+        (b"MATLAB 7.3 MAT-file" + bytes(600), "MATLAB 7.3.*-v7"),
         ("<html>404</html>", "HTML"),
         (b"PK\x03\x04xl/workbook.xml", "Save the table as CSV"),
     ],
@@ -126,3 +152,83 @@ def test_whatever_pandas_writes_comes_back(tmp_path_factory, values, marks, inde
         path, sep=marks[0], decimal=marks[1], index=index, encoding=encoding, float_format="%.17e"
     )
     np.testing.assert_array_equal(read_table(path, label="kind")[0], values)
+
+
+@pytest.mark.parametrize("word", ["é", "€", "°C", "ÄÖÜ", "“a”", "猫a", "\x1b[32m", "two\nlines"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16-le", "utf-32", "cp1252"])
+def test_short_texts_in_every_encoding(word, encoding, tmp_path):
+    raw = f'1.5,"{word}"\n2,x\n'.encode(encoding, "replace")
+    expected = word.encode(encoding, "replace").decode(encoding)
+    assert read(raw, tmp_path, label=-1)[1].tolist() == [expected, "x"]
+
+
+def test_more_options(tmp_path):
+    def lists(content, **options):
+        return tuple(part.tolist() for part in read(content, tmp_path, **options))
+
+    assert lists("1,кот\n".encode("cp1251"), label=1, encoding="cp1251") == ([[1]], ["кот"])
+    assert lists("1,2,3,x\n\n" + CLEAN, label="kind", skip_rows=1) == (X, Y)
+    assert lists("Title\n" + FRAME.T.to_csv(header=False), label="kind", transpose=True) == (X, Y)
+    gaps = CLEAN + "1,,3,cat\n1,2,3,?\n"
+    with pytest.warns(UserWarning, match="Left out 2 of 5 rows.*line 5-6"):
+        assert lists(gaps, label="kind", missing="drop") == (X, Y)
+    kept = read(gaps, tmp_path, ignore="kind", missing="keep")[0]
+    assert np.argwhere(np.isnan(kept)).tolist() == [[3, 1]]
+
+
+@pytest.mark.parametrize("width", [3, 5000])
+def test_bits_and_answers(width, tmp_path):
+    bits = np.random.default_rng(0).integers(2, size=(20, width))
+    for on_off, between, end in [("01", "", ""), ("01", "", " a"), ("NY", ",", ",a")]:
+        text = "".join(between.join(on_off[b] for b in row) + end + "\n" for row in bits)
+        np.testing.assert_array_equal(read(text, tmp_path, label=-1 if end else None)[0], bits)
+    assert read("10\n11\n100\n", tmp_path)[0].tolist() == [[10], [11], [100]]
+
+
+def test_a_first_column_of_labels_is_no_index(tmp_path):
+    unnamed = read("a,b\n" + "oak,1,2\npine,3,4\n" * 2, tmp_path, label=0)
+    assert (unnamed[0].shape, unnamed[1].tolist()) == ((4, 2), ["oak", "pine"] * 2)
+    digits = "".join(f"{digit},{digit % 3}.5,7\n" for digit in range(10))
+    assert read(digits, tmp_path, label=0)[1].tolist() == list(range(10))
+    whole = digits.replace(".5", "")
+    with pytest.raises(ValueError, match="may be a row index or the labels"):
+        read(whole, tmp_path, label=0)
+    assert read(whole, tmp_path, label=0, index=False)[1].tolist() == list(range(10))
+    assert read(whole, tmp_path, label=0, index=True)[0].tolist() == [[7]] * 10
+
+
+@pytest.mark.parametrize(
+    ("text", "label", "doubt"),
+    [
+        ("400,410,fruit\n" + "0.5,0.2,a\n0.3,0.4,b\n" * 3, -1, "Line 1 was read as a row"),
+        ("400,410,420\n" + "0.5,0.2,0.1\n" * 6, None, "Line 1 was read as a row"),
+        ("a,b,kind\nlow,low,bird\n1,2,cat\n", -1, r"Lines \[1, 2\] hold no numbers"),
+        ("".join(f"{row},0.5\n" for row in range(9)), None, "Left out column 1"),
+    ],
+)
+def test_doubtful_readings_warn(text, label, doubt, tmp_path):
+    with pytest.warns(UserWarning, match=doubt):
+        read(text, tmp_path, label=label)
+
+
+@pytest.mark.parametrize("kind", ["csr", "csc", "coo", "dia", "bsr"])
+def test_sparse_matrices(kind, tmp_path):
+    matrix = np.eye(5) + 2 * np.eye(5, k=1)
+    sparse.save_npz(tmp_path / "m.npz", sparse.coo_array(matrix).asformat(kind))
+    np.testing.assert_array_equal(read_table(tmp_path / "m.npz")[0], matrix)
+
+
+def test_files_of_other_programs(tmp_path):
+    def lists(name, **options):
+        return tuple(part.tolist() for part in read_table(tmp_path / name, **options))
+
+    dump_svmlight_file(X, [1, -1, 1], str(tmp_path / "svm"), zero_based=False, comment="rows")
+    assert lists("svm") == lists("svm", label=-1) == (X, [1, -1, 1])
+    np.savez(tmp_path / "keras.npz", x_train=X, y_train=Y, x_test=np.eye(3), y_test=[0, 1, 0])
+    assert lists("keras.npz", label="y_train") == (X, Y)
+    with pytest.raises(ValueError, match=r"array=.*x_test \(3, 3\)"):
+        read_table(tmp_path / "keras.npz")
+    variables = {"run": {"rows": np.transpose(X)}, "kind": np.array(Y, object), "rate": 50}
+    savemat(tmp_path / "m.mat", variables | {"thin": sparse.csc_array(X)})
+    assert lists("m.mat", label="kind", array="run.rows", transpose=True) == (X, Y)
+    assert lists("m.mat", label="kind", array="thin") == (X, Y)

@@ -6,6 +6,7 @@ from sklearn.exceptions import ConvergenceWarning
 import dostk
 from dostk import plotting
 from dostk.datasets import make_teacher
+from dostk.plotting import DensityOfStatesDisplay
 
 X, Y = make_teacher(20, 9, random_state=0)
 DIGITS = load_digits().data > 7
@@ -82,3 +83,21 @@ def test_thermal_averages_of_a_system():
     assert (curve.lines_[0].get_xdata()[0], curve.ax_.get_xlabel()) == (-72, "energy E")
     with pytest.raises(ValueError, match="temperatures must be positive"):
         plotting.ThermodynamicsDisplay.from_estimator(lattice, [0, 1])
+
+
+def test_legends_cover_no_data_and_name_unfinished_runs():
+    X, y = dostk.datasets.make_teacher(40, 31, random_state=0)
+    with pytest.warns(ConvergenceWarning):
+        unfinished = dostk.WangLandauDoS(tol=1e-3, max_steps=10**7, random_state=0).fit(X, y)
+    names = [f"a long name for the curve number {k}" for k in range(6)]
+    display = DensityOfStatesDisplay.from_estimator([unfinished] * 6, name=names, kind="entropy")
+    display.figure_.canvas.draw()
+    legend = display.ax_.get_legend()
+    assert legend.get_texts()[0].get_text().endswith("0 (not converged)")
+    points = display.ax_.transData.transform(display.lines_[0].get_xydata())
+    assert legend.get_window_extent().count_contains(points) == 0
+
+
+def test_a_notebook_shows_the_numbers():
+    dos = dostk.ExactDoS().fit(*dostk.datasets.make_teacher(5, 9, random_state=0)).dos_
+    assert f"<td>{dos.counts[2]}</td>" in dos._repr_html_()

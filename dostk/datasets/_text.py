@@ -1,0 +1,283 @@
+"""Text tables: which lines are rows, and which is the header. pandas splits and converts them."""
+
+import csv
+import io
+import logging
+import re
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from itertools import pairwise
+
+import pandas as pd
+
+from dostk.datasets._cells import ANSWERS, MISSING, Sheet, is_number, to_number
+
+SAMPLE_LINES, SAMPLE_COLUMNS = 200, 50
+WIDE_GAP = "  "  # stands for a tab or several spaces, between cells that may hold single ones
+# In order of preference: a table with decimal commas also splits at its commas.
+DELIMITERS = ("\t", ";", "|", ",", " ", WIDE_GAP)
+RULE = re.compile(r"(?=[-=_+|:,;\s]*$).*(---|===|___).*|```\w*")
+ALMOST_NUMBER = re.compile(r"[<>≤≥~≈$€£]=? ?[-+.,\d]+|[-+.,\d]+ ?%|[-+]?inf")
+ASK = "Say which with header=True or header=False (--header, --no-header)."
+
+Lines = dict[int, str]  # by their numbers
+Row = list[str]
+
+logger = logging.getLogger("dostk")
+
+
+def read_text(
+    text: str, wanted: set[str], header: bool | None, delimiter: str | None, transpose: bool
+) -> Sheet:
+    """``wanted`` are lower-case names of columns that the caller expects, which mark a header."""
+    if declared := re.match(r'\s*"?sep=(.)"?\n', text):
+        text, delimiter = re.sub(".", "", declared[0]) + text[declared.end() :], declared[1]
+    lines = text.split("\n")
+    delimiter = delimiter or _choose_delimiter(lines)
+    if delimiter in (" ", WIDE_GAP):
+        lines, delimiter = [_tidy(line, delimiter) for line in lines], _single(delimiter)
+    records = _records(lines, delimiter)
+    if transpose:
+        records, delimiter = _transposed(records, delimiter), "\t"
+    sample = {n: _split(records[n], delimiter) for n in [*records][:SAMPLE_LINES]}
+    shape = _Shape(list(sample.values()))
+    first, names = shape.find_header(sample, wanted, header)
+    width = max(shape.width, len(names))
+
+    body, last = {}, max(records)
+    for number, line in records.items():
+        is_rule = RULE.fullmatch(line) and (number == last or len(_split(line, delimiter)) < width)
+        is_comment = line.lstrip(' "')[:1] == "#" and shape.is_comment(_split(line, delimiter))
+        if number >= first and not (is_rule or is_comment):
+            body[number] = line
+    if n_left_out := len(records) - len(body) - bool(names):
+        logger.info("Left out %d line(s) of titles, rules or comments.", n_left_out)
+    for number, line in body.items():
+        if line.count(delimiter) != width - 1 or '"' in line:
+            cells = _split(line, delimiter)
+            if not _used(cells) <= width <= len(cells):
+                count = len(cells) if len(cells) < width else _used(cells)
+                raise ValueError(
+                    f"line {number}, column {min(count, width) + 1}: the line has {count} values, "
+                    f"but the table has {width} columns."
+                )
+    content = "\n".join([*body.values(), ""]).encode()
+
+    columns = [*zip(*(sample[n][:width] for n in sample if n in body), strict=True)]
+    commas = any(
+        to_number(cell, ".") is None and is_number(cell)
+        for c in shape.numeric
+        for cell in columns[c][:5]
+    )
+    decimal = "," if commas and not re.search(rb"\.\d", content) else "."
+
+    def parse(chosen: list[int], as_text: list[int]) -> pd.DataFrame:
+        return pd.read_csv(
+            io.BytesIO(content), sep=delimiter, decimal=decimal, skipinitialspace=True, header=None,
+            usecols=chosen, dtype=dict.fromkeys(as_text, object), na_filter=False, low_memory=False,
+        ).set_axis([*body])  # fmt: skip
+
+    def written(chosen: list[int]) -> pd.DataFrame:
+        return table[chosen] if {*chosen} <= {*as_text} else parse(chosen, chosen)
+
+    # Labels and rows of bits must keep their spelling; taking the likely ones now saves a pass.
+    ends = {0, width - 1, *(c for c, name in enumerate(names) if name.lower() in wanted)}
+    as_text = [c for c in ends if 2 * len({*columns[c]}) < len(columns[c])]
+    as_text += [c for c, cells in enumerate(columns) if len(cells[0]) > 30]
+    table = parse([*range(width)], as_text)
+    unit = "after transposing, line" if transpose else "line"
+    return Sheet(table, names, unit, written, decimal)
+
+
+def _split(line: str, delimiter: str) -> Row:
+    cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    return [cell.strip() for cell in cells]
+
+
+def _used(cells: Row) -> int:
+    return next((i + 1 for i in reversed(range(len(cells))) if cells[i]), 0)
+
+
+def _single(delimiter: str) -> str:
+    return "\t" if delimiter == WIDE_GAP else delimiter
+
+
+def _tidy(line: str, delimiter: str) -> str:
+    if delimiter == WIDE_GAP:
+        return re.sub(r"\s\s+", "\t", line.strip())
+    return line.strip().replace("\t", " ") if delimiter == " " else line
+
+
+def _choose_delimiter(lines: list[str]) -> str:
+    """Return the one that makes most cells numbers and, after that, most lines equally long."""
+    lines = [line[:2000] for line in lines[: 4 * SAMPLE_LINES] if line.strip()][:SAMPLE_LINES]
+    lines = [line for line in lines if not line.lstrip().startswith("#")] or lines
+
+    def merit(delimiter: str) -> tuple[float, int]:
+        if delimiter.strip() and not any(delimiter in line for line in lines):
+            return -1, 0
+        rows = [_split(_tidy(line, delimiter), _single(delimiter)) for line in lines]
+        if delimiter != " " and max(map(len, rows), default=0) < 2:
+            return -1, 0
+        filled = [[*filter(None, row[:SAMPLE_COLUMNS])][:10] for row in rows if any(row)]
+        shares = sorted(sum(map(_is_datum, row)) / max(len(row), 1) for row in filled) or [0]
+        widths = Counter(
+            len(row[:SAMPLE_COLUMNS]) for row in rows if any(map(_is_datum, row[:SAMPLE_COLUMNS]))
+        )
+        return shares[len(shares) * 3 // 4], max(widths.values(), default=0) - widths.total()
+
+    return max(DELIMITERS, key=merit)
+
+
+def _records(lines: list[str], delimiter: str) -> Lines:
+    """Join the lines that a quoted cell spans, and drop those that hold nothing."""
+    records = dict(enumerate(lines, 1))
+    if any('"' in line and line.count('"') % 2 for line in lines):
+        reader = csv.reader([*lines, ""], delimiter=delimiter, skipinitialspace=True)
+        ends = [0]
+        try:
+            ends.extend(reader.line_num for _ in reader)
+        except csv.Error:  # a cell beyond the library's limit
+            ends.append(len(lines) + 1)
+        for start, end in pairwise(ends):
+            rows = [_split(line.replace('"', ""), delimiter) for line in lines[start:end][:2]]
+            twice = len(rows) > 1 and len(rows[0]) == len(rows[1]) and any(map(is_number, rows[1]))
+            if end > start + 1 and (twice or end > len(lines)):
+                raise ValueError(
+                    f"line {start + 1} leaves a quote open, which takes in later rows."
+                )
+        records = {start + 1: "\n".join(lines[start:end]) for start, end in pairwise(ends)}
+    return {n: line for n, line in records.items() if line.strip(f'{delimiter} \t"\u00a0')}
+
+
+def _transposed(records: Lines, delimiter: str) -> Lines:
+    rows = {n: _split(line, delimiter) for n, line in records.items() if line[0] != "#"}
+    width = max(map(_used, rows.values()), default=0)
+    first = next((n for n, row in rows.items() if 2 * _used(row) > width), 0)
+    table = [row[:width] for n, row in rows.items() if n >= first]
+    if short := [n for n, row in rows.items() if n >= first and len(row) < width]:
+        raise ValueError(f"line {short[0]} has fewer values than the {width} of other lines.")
+    quoted = ([c if c.isalnum() else '"' + c.replace('"', '""') + '"' for c in r] for r in table)
+    return dict(enumerate(map("\t".join, zip(*quoted, strict=True)), 1))
+
+
+def _is_datum(cell: str) -> bool:
+    return is_number(cell) or cell.lower() in ANSWERS
+
+
+def _is_value(cell: str) -> bool:
+    """Say whether a cell belongs among data, sound or not."""
+    word = cell.lower()
+    return bool(cell and (is_number(cell) or word in MISSING or ALMOST_NUMBER.fullmatch(word)))
+
+
+class _Shape:
+    """What the rows look like: their width, their columns of values, and the words elsewhere."""
+
+    def __init__(self, sample: list[Row]) -> None:
+        body = [row for row in sample if any(map(is_number, row[:SAMPLE_COLUMNS]))]
+        body = (
+            body if 2 * len(body) > len(sample) else [r for r in sample if any(map(_is_datum, r))]
+        )
+        body = [row for row in body if not row[0].startswith("#")] or body
+        if not body:
+            raise ValueError("it holds no rows of numbers.")
+        recent = body[len(body) // 4 :][-20:]
+        widths = Counter(map(_used, recent))
+        self.width = max(widths, key=lambda width: (widths[width], width))
+        full = [row for row in recent if len(row) >= self.width]
+
+        def mostly(test: Callable[[str], bool]) -> list[int]:
+            shown = range(min(self.width, SAMPLE_COLUMNS))
+            return [c for c in shown if 2 * sum(test(row[c]) for row in full) >= len(full)]
+
+        numeric = mostly(is_number)
+        self.numeric, self.answers = numeric or mostly(_is_datum), () if numeric else ANSWERS
+        others = {*range(min(self.width, SAMPLE_COLUMNS)), self.width - 1} - {*self.numeric}
+        self.words = {(c, r[c]) for r in body[:50] if self.is_row(r) for c in others if r[c]}
+
+    def is_value(self, cell: str) -> bool:
+        return _is_value(cell) or cell.lower() in self.answers
+
+    def is_row(self, cells: Row) -> bool:
+        return len(cells) >= self.width and all(self.is_value(cells[c]) for c in self.numeric)
+
+    def is_comment(self, cells: Row) -> bool:
+        """A line that starts with # is a comment, unless it is a row whose label starts so."""
+        is_row = self.is_row(cells) and _used(cells) == self.width and 0 not in self.numeric
+        return bool(re.match(r"#(?!N/A$|[A-Z/0]+[!?]$)", cells[0])) and (
+            cells[0][1:2] == " " or not is_row
+        )
+
+    def is_heading(self, cells: Row, named: bool, room: int) -> bool:
+        filled = [cell for cell in cells if cell]
+        values = [self.is_value(cells[c]) for c in self.numeric if c < len(cells) and cells[c]]
+        wide = self.width - 1 <= _used(cells) <= (self.width + 1 if named else room or self.width)
+        wordy = (
+            2 * sum(map(_is_value, filled)) < len(filled) >= max(min(self.width, 2), self.width / 2)
+        )
+        wordy &= 2 * sum(values) < max(len(values), 1)
+        return wide and (named or (wordy and not self.words.intersection(enumerate(cells))))
+
+    def find_header(
+        self, sample: dict[int, Row], wanted: set[str], header: bool | None
+    ) -> tuple[int, list[str]]:
+        """Return the line of the first row, and the names."""
+        rows = {n: cells for n, cells in sample.items() if not self.is_comment(cells)}
+        rows = {n: cells for n, cells in rows.items() if not RULE.fullmatch(" ".join(cells))}
+        sound = next((n for n, cells in rows.items() if self.is_row(cells)), max(sample) + 1)
+        # NumPy writes its header as a comment.
+        above = {
+            n: cells if n in rows else [*filter(None, [cells[0].lstrip("# ")]), *cells[1:]]
+            for n, cells in sample.items()
+            if n < sound and not RULE.fullmatch(" ".join(cells))
+        }
+        room = len(rows.get(sound, ()))
+        named = {n for n, cells in above.items() if wanted & {cell.lower() for cell in cells}}
+        headings = [n for n, cells in above.items() if self.is_heading(cells, n in named, room)]
+        headings = [] if header is False else headings
+
+        def may_be_row(cells: Row) -> bool:
+            """A faulty row must be reported, not passed over as a title."""
+            cells, n_values = cells[: _used(cells)], sum(map(self.is_value, cells))
+            if len(cells) >= self.width and (header is False or self.words & {*enumerate(cells)}):
+                return True
+            enough = 2 * n_values >= len(cells) or (n_values and len(cells) >= self.width - 1)
+            starts = len(cells) > 2 or (len(cells) > 1 and self.is_value(cells[0]))
+            return bool(n_values if headings else enough and starts)
+
+        start = max(headings, default=0)
+        body = [n for n in rows if n >= sound or (n > start and may_be_row(rows[n]))]
+        if body and not headings and header is not False:
+            first, *rest = (rows[n] for n in body)
+            if header or _is_numeric_header(first, rest, wanted, self.numeric, body[0]):
+                above[body[0]], headings, body = first, body[:1], body[1:]
+        if not body:
+            raise ValueError("it has a header but no rows of numbers.")
+        if not headings:
+            return body[0], []
+        chosen = max(headings, key=lambda n: (n in named, -abs(_used(above[n]) - self.width), n))
+        if sum(n in rows and sum(map(bool, above[n])) == self.width > 2 for n in headings) > 1:
+            message = f"Lines {headings} hold no numbers, so they were all read as the header."
+            warnings.warn(message, UserWarning, stacklevel=5)
+        names = above[chosen][: max(_used(above[chosen]), self.width)]
+        # R writes no heading for its row names.
+        return body[0], [""] * (self.width - len(names)) + names
+
+
+def _is_numeric_header(
+    first: Row, rest: list[Row], wanted: set[str], numeric: list[int], line: int
+) -> bool:
+    """Recognise a header of numbers: by a name that is wanted, or as pandas's 0, 1, 2, ..."""
+    for column, cell in enumerate(first):
+        if cell.lower() in wanted and not is_number(cell):
+            return all(row[column : column + 1] != [cell] for row in rest)
+    numbers = [cell for cell in first if is_number(cell)]
+    if len(numbers) < 2 or numbers != [str(n) for n in range(len(numbers))] or not rest:
+        return False
+    if not first[0] or not all(is_number(first[c]) for c in numeric if c < len(first)):
+        return True
+    if len(numbers) > 7 or any(re.search(r"\d[.,]\d", cell) for row in rest for cell in row):
+        return True
+    raise ValueError(f"line {line} may be a header of column numbers or a row of data. {ASK}")
