@@ -9,6 +9,6 @@ extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.autosummary", "nu
 exclude_patterns = ["_build"]
 templates_path = ["_templates"]
 html_theme = "furo"
-myst_heading_anchors = 2
+myst_heading_anchors = 3
 autodoc_typehints = "none"
 numpydoc_show_class_members = False

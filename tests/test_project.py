@@ -6,6 +6,7 @@ import importlib
 import os
 import pkgutil
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -108,6 +109,11 @@ def test_examples_of_the_manual(page, tmp_path, monkeypatch):
     if "import torch" in code:
         pytest.importorskip("torch")
     exec(compile(code, page.name, "exec"), {})
+
+
+def test_the_page_of_parameters_is_that_of_the_docstrings():
+    script = runpy.run_path(ROOT / "docs" / "make_parameters.py")
+    assert script["PAGE"].read_text() == script["page"](), "run python docs/make_parameters.py"
 
 
 def test_imports_run_one_way():

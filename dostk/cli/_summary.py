@@ -54,6 +54,7 @@ def describe_dos(dos: DensityOfStates | JointDensityOfStates) -> list[str]:
     else:
         error = f" +- {se:.2f}" if math.isfinite(se) else " (no error bar)"
         amount = f"about {power_of_ten(entropy)} {noun}"
+        amount = amount[:-1] if amount == f"about 1 {noun}" else amount
         if not curve.log_volume:
             amount = (
                 f"probability {math.exp(entropy):.2g}" if entropy > -700 else "too rare to write"

@@ -116,7 +116,8 @@ def to_labels(cells: list[str], decimal: str) -> Array:
     if not coded and (abs(numbers) < 2**53).all() and len(set(fractions)) == len(fractions):
         return (numbers if len(fractions) else numbers.astype(np.int64))[codes]
     labels = pd.Series(sorted(set(words)))
-    twins = labels[labels.str.lower().str.rstrip(".").str.lstrip("#%").duplicated(keep=False)]
+    plain = labels.str.normalize("NFKC").str.lower().str.rstrip(".").str.lstrip("#%")
+    twins = labels[plain.duplicated(keep=False)]
     if len(twins):
         message = f"The labels {[*twins[:6]]} are spelled almost alike, but are kept as classes."
         warnings.warn(message, UserWarning, stacklevel=5)

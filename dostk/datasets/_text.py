@@ -18,7 +18,7 @@ WIDE_GAP = "  "  # stands for a tab or several spaces, between cells that may ho
 # In order of preference: a table with decimal commas also splits at its commas.
 DELIMITERS = ("\t", ";", "|", ",", " ", WIDE_GAP)
 RULE = re.compile(r"(?=[-=_+|:,;\s]*$).*(---|===|___).*|```\w*")
-ALMOST_NUMBER = re.compile(r"[<>≤≥~≈$€£]=? ?[-+.,\d]+|[-+.,\d]+ ?%|[-+]?inf")
+ALMOST_NUMBER = re.compile(r"[<>≤≥~≈$€£]=? ?[-+.,\d]+|\(?[-+.,\d]+ ?[-%)]|[-+]?inf")
 ASK = "Say which with header=True or header=False (--header, --no-header)."
 
 Lines = dict[int, str]  # by their numbers
@@ -203,6 +203,9 @@ class _Shape:
     def is_row(self, cells: Row) -> bool:
         return len(cells) >= self.width and all(self.is_value(cells[c]) for c in self.numeric)
 
+    def has_value(self, cells: Row) -> bool:
+        return _used(cells) >= self.width > 2 and any(is_number(cells[c]) for c in self.numeric)
+
     def is_comment(self, cells: Row) -> bool:
         """A line that starts with # is a comment, unless it is a row whose label starts so."""
         is_row = self.is_row(cells) and _used(cells) == self.width and 0 not in self.numeric
@@ -236,7 +239,10 @@ class _Shape:
         room = len(rows.get(sound, ()))
         named = {n for n, cells in above.items() if wanted & {cell.lower() for cell in cells}}
         headings = [n for n, cells in above.items() if self.is_heading(cells, n in named, room)]
-        headings = [] if header is False else headings
+        # Below a header, a line with a value is a row, whatever follows it.
+        valued = (n for n in rows if n > min(headings, default=n) and self.has_value(rows[n]))
+        end = 0 if header is False else next(valued, sound)
+        headings = [n for n in headings if n < end or (n == end and n in named)]
 
         def may_be_row(cells: Row) -> bool:
             """A faulty row must be reported, not passed over as a title."""

@@ -99,6 +99,7 @@ def test_tables_as_people_save_them(name, tmp_path):
         ("<5,<5,bird\n" + "6,7,cat\n8,9,dog\n", "line 1, column 1: '<5'"),
         ("a,b,kind\n<5,<5,bird\n" + "6,7,cat\n8,9,dog\n", "line 2, column 1.*'<5'"),
         (CLEAN.replace("0.25", "y"), "line 3, column 1.*'y' is not"),
+        ("a,b,c,y\n(1),2,3,p\n1x,2x,3x,q\n4,5,6,r\n", "line 2, column 1"),
         ("0010\n0110\n011\n", "line 3 has 3 bits"),
         (ARFF + "1,2,3,cat\n1,2,3,cat,5\n1,2,3,cat\n", "line 9, column 5"),
         (ARFF + "{0 1, 3 cat}\n", "sparse ARFF"),

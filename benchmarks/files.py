@@ -1,0 +1,23 @@
+"""Reading a clean table of 20,000 rows and 100 features."""
+
+import numpy as np
+import pandas as pd
+
+from dostk.datasets import read_table
+
+from .common import seconds, unit
+
+
+class Reader:
+    params = ("17 digits", "4 digits", "bits")
+
+    def setup(self, cells):
+        X = np.random.default_rng(0).normal(size=(20_000, 100))
+        X = {"17 digits": X, "4 digits": X.round(3), "bits": np.int8(X > 0)}[cells]
+        frame = pd.DataFrame(X).add_prefix("x").assign(kind=np.resize(["a", "b"], len(X)))
+        frame.to_csv("table.csv", index=False)
+
+    @unit("ratio")
+    def track_time_over_pandas(self, cells):
+        ours = seconds(lambda: read_table("table.csv", label="kind"), repeat=5)
+        return ours / seconds(pd.read_csv, "table.csv", repeat=5)
