@@ -28,8 +28,7 @@ def earned(walk: AdaptiveWalk, latest: Estimate) -> Estimate:
     # distort a cell by up to their number over its round trips.
     steady = (own is latest and state.phase == "measuring") & (2 * own.trips >= other.trips)
     trips = np.where(steady, own.trips, other.trips)
-    # So do walkers that are still on their way between windows.
-    drift = np.where(steady & (len(state.outside) == 1), 0, state.n_walkers / np.maximum(trips, 1))
+    drift = np.where(steady, 0, state.n_walkers / np.maximum(trips, 1))
     se = np.hypot(np.where(steady, own.se, other.se), drift)
     settled = (trips >= TRIPS_TO_CONVERGE * state.n_lanes) & np.isfinite(se)
 
