@@ -35,7 +35,7 @@ MISMATCH_TO_RELEARN = 0.4
 STARVED = 2.5
 # The share of visits at which approximate costs may miscount before exact ones take over.
 MOST_MISCOUNTED = 0.15
-# A round of measuring costs at least this much, in units of Model.step_cost: about 2 ms.
+# A round of measuring costs at least this much, in units of Model.pacing_cost: about 2 ms.
 LEAST_WORK = 6 * 10**7
 # A run is this many times as long at each search as at the last.
 SEARCH_GROWTH = 2
@@ -70,7 +70,7 @@ class AdaptiveWalk:
         if init is not None and not len(state.known.cells):
             state.learn_of(model, init)
         steps = model.sweep.steps_in(len(model.sweep)) / len(model.sweep) * state.n_walkers
-        self._shortest = max(int(LEAST_WORK / model.step_cost / steps), 16)
+        self._shortest = max(int(LEAST_WORK / model.pacing_cost / steps), 16)
         self.team = Team(model, workers)
         self._tables = state.tables(self.model)
         if state.error < math.inf and not self._has_travelled(self._rough()):

@@ -85,6 +85,11 @@ class Model(ABC):
     deepest: float | None = None  # overrides ``rarest``
 
     @property
+    def pacing_cost(self) -> int:
+        """The ``step_cost`` that sizes rounds and searches, and so changes the result."""
+        return self.step_cost
+
+    @property
     def pair_moves(self) -> bool:
         """Whether every other sweep flips two sites at once."""
         return False

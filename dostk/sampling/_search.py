@@ -18,7 +18,7 @@ from dostk.sampling._walkers import Block
 # A search tries this many moves per proposal that the walk has made since the last one.
 SHARE = 0.035
 LEAST_STATES = 2048
-# In units of Model.step_cost: what the smallest search may cost, and what any may.
+# In units of Model.pacing_cost: what the smallest search may cost, and what any may.
 LEAST_WORK, MOST_WORK = 2 * 10**8, 4 * 10**9
 MOST_BYTES = 2**25
 N_STAGES, LEAST_WIDTH = 48, 192
@@ -44,7 +44,7 @@ def search(model: Model, state: AdaptiveState, n_steps: int) -> KnownStates:
     listed = listed_cells(density, model) & allowed
     commonness = _commonness(state, wanted & allowed)
 
-    per_state = model.n_sites * model.step_cost
+    per_state = model.n_sites * model.pacing_cost
     most = min(MOST_WORK // per_state, MOST_BYTES // model.state_bytes)
     least = min(LEAST_STATES, max(LEAST_WORK // per_state, 8 * LANES))
     budget = min(max(int(SHARE * n_steps / model.n_sites), least), most)

@@ -64,9 +64,10 @@ class Spectrum:
         values, slopes = self._averages(betas, -spread, spread)
         known = np.where(np.isinf(self.se), 0, self.se)
         if self.deviations is None:
-            errors = np.abs(slopes) @ known
+            errors, own = np.abs(slopes) @ known, known
         else:
             errors = np.linalg.norm(slopes @ self.deviations, axis=2)
+            own = np.linalg.norm(self.deviations, axis=1)
 
         doubtful = slopes[0] @ np.isinf(self.se) > MOST_UNMEASURED
         if self.ends is not None:
@@ -80,7 +81,7 @@ class Spectrum:
                 change = np.maximum(change, np.abs(others - values))
                 doubtful |= np.sum(weights * unresolved, axis=1) > MOST_UNRESOLVED
             # A part's own mean and variance rest on as many visits as its share does.
-            noise = slopes[0] * np.linalg.norm(np.asarray(self.deviations), axis=1)
+            noise = slopes[0] * own
             of_mean, of_variance = (np.linalg.norm(noise * spread**k, axis=1) for k in (1, 2))
             of_capacity = betas * (betas * of_variance)
             within = [betas * of_mean, of_mean, np.sqrt(2) * of_capacity, of_capacity]

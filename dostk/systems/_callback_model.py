@@ -30,6 +30,10 @@ class CustomModel(SystemModel):
         self._probe()
 
     @property
+    def pacing_cost(self) -> int:
+        return 2000  # one figure for all forms of an energy, so that they give the same run
+
+    @property
     def compiled(self) -> tuple[Any, Any]:
         """The energy and the delta as addresses in this process, or None."""
         delta = compiled_form("delta", self.system.delta) if self.has_delta else None

@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
+from joblib import Parallel, delayed
 from scipy.special import comb, entr, logsumexp, softmax
 from sklearn.exceptions import ConvergenceWarning
 from truth import assert_frequencies, ising_log_probabilities, numbers_of, random_ising, states
@@ -44,19 +45,21 @@ def scores(bits, means, products):
 
 @pytest.mark.parametrize("n_sets", [4, pytest.param(100, marks=pytest.mark.slow)])
 def test_clustered_fits_agree_with_enumeration_or_warn(n_sets):
-    entropies = []
-    for seed in range(n_sets):
-        X = clustered(seed)
+    def fitted(X, seed):
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             warnings.filterwarnings("ignore", "Columns")
             model = PairwiseIsing(random_state=seed).fit(X)
-            entropy, se, drawn = model.entropy_, model.entropy_se_, model.sample(2000)
-        if not caught:
-            means, products, true_entropy = enumerated(model)
-            assert np.sqrt(np.mean(scores(X, means, products) ** 2)) < 2
-            assert np.abs(scores(drawn, means, products)).max() < 5.5
-            entropies.append((entropy - true_entropy) / se)
+            _, drawn = model.entropy_, model.sample(2000)
+        return None if caught else (X, model, drawn)
+
+    results = Parallel(2, batch_size=1)(delayed(fitted)(clustered(s), s) for s in range(n_sets))
+    entropies = []
+    for X, model, drawn in filter(None, results):
+        means, products, true_entropy = enumerated(model)
+        assert np.sqrt(np.mean(scores(X, means, products) ** 2)) < 2
+        assert np.abs(scores(drawn, means, products)).max() < 5.5
+        entropies.append((model.entropy_ - true_entropy) / model.entropy_se_)
     assert len(entropies) >= 0.9 * n_sets
     assert abs(np.sqrt(np.mean(np.square(entropies))) - 1) < 3 / np.sqrt(2 * len(entropies))
 
