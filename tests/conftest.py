@@ -10,7 +10,7 @@ from hypothesis import settings
 
 from dostk._simd._cpu import supported
 
-os.environ["OMP_NUM_THREADS"] = "1"  # for torch, whose threads spin on a busy machine
+os.environ["OMP_NUM_THREADS"] = "1"  # torch and BLAS spin on a busy machine
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
