@@ -93,7 +93,7 @@ def _read_matlab(file: Any, head: bytes) -> dict[str, Any]:
         )
     try:
         check_limit("values", sum(math.prod(v[1]) for v in matlab.whosmat(file)), MAX_BYTES // 8)
-        variables = matlab.loadmat(file, simplify_cells=True)
+        variables = matlab.loadmat(file, simplify_cells=True, spmatrix=False)
     except (*DAMAGE, matlab.MatReadError) as error:
         raise ValueError(f"its MATLAB data cannot be read ({error}).") from error
     flat = pd.json_normalize({k: v for k, v in variables.items() if not k.startswith("__")})

@@ -60,7 +60,7 @@ class Potts:
     def energy(self, states: ArrayLike) -> Array:
         """Return the energy of a state, or of each row of states."""
         given = _graphs.check_states(states, self.n_sites, range(self.n_states))
-        rows, bonds = np.atleast_2d(given), sparse.triu(self.couplings, format="coo")
+        rows, bonds = np.atleast_2d(given), sparse.triu(sparse.coo_array(self.couplings))
         energies = np.zeros(len(rows))
         for batch in row_batches(len(rows), bonds.nnz):
             energies[batch] -= (rows[batch, bonds.row] == rows[batch, bonds.col]) @ bonds.data

@@ -175,7 +175,7 @@ def test_a_large_sparse_system_is_never_made_dense():
     ("make", "cause"),
     [
         (lambda: Ising(np.triu(COUPLINGS)), r"symmetric.*J \+ J.T"),
-        (lambda: Potts(sparse.triu(COUPLINGS), 3), "symmetric"),
+        (lambda: Potts(sparse.coo_array(np.triu(COUPLINGS)), 3), "symmetric"),
         (lambda: Ising(COUPLINGS * np.nan), "finite"),
         (lambda: Ising(sparse.csr_array(COUPLINGS) * np.inf), "finite"),
         (lambda: Ising(COUPLINGS * 1j), "real numbers"),
