@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import warnings
+from collections import defaultdict
 
 import numpy as np
 
@@ -43,41 +44,39 @@ def proposals_per_second(X, y, max_steps=2 * 10**8):
 class Race:
     """Teacher-labelled perceptrons on one core: the median of some data sets, and the worst."""
 
-    params = ("median", "max")
+    cases = {  # noqa: RUF012
+        "51": (51, SEEDS, {"tol": 0.05}),
+        "51, 800 sweeps": (51, SEEDS, {"schedule": ClassicSchedule(check_interval=800 * 51)}),
+        "51, 800 proposals": (51, SEEDS, {"schedule": "classic"}),
+        "101": (101, SEEDS, {"tol": 0.1}),
+        "101, few solutions": (101, FEW_SOLUTIONS, {"tol": 0.1}),
+    }
+    params = (tuple(cases), ("median", "max"))
+    param_names = ("case", "summary")
 
     def setup_cache(self):
-        classic = ClassicSchedule(check_interval=800 * 51)
-        cases = {
-            "51": (51, SEEDS, {"tol": 0.05}),
-            "classic": (51, SEEDS, {"schedule": classic}),
-            "101": (101, SEEDS, {"tol": 0.1}),
-            "few": (101, FEW_SOLUTIONS, {"tol": 0.1}),
-        }
-        return {
-            name: [
-                seconds(converge, WangLandauDoS(random_state=0, **options), *teacher(n, seed))
-                for seed in seeds
-            ]
-            for name, (n, seeds, options) in cases.items()
-        }
+        times, errors = defaultdict(list), defaultdict(list)
+        long = WangLandauDoS(tol=0.01, random_state=1)
+        truths = {(51, seed): long.fit(*teacher(51, seed)).dos_.entropy for seed in SEEDS}
+        for name, (n, seeds, options) in self.cases.items():
+            for seed in seeds:
+                model = WangLandauDoS(random_state=0, **options)
+                times[name].append(seconds(converge, model, *teacher(n, seed)))
+                errors[name].append(
+                    np.abs(model.dos_.entropy - truths.get((n, seed), np.nan)).max()
+                )
+        return times, errors
 
     setup_cache.timeout = 1800
 
     @unit("seconds")
-    def track_51(self, times, summary):
-        return getattr(np, summary)(times["51"])
+    def track_time(self, cache, case, summary):
+        return getattr(np, summary)(cache[0][case])
 
-    @unit("seconds")
-    def track_51_classic(self, times, summary):
-        return getattr(np, summary)(times["classic"])
-
-    @unit("seconds")
-    def track_101(self, times, summary):
-        return getattr(np, summary)(times["101"])
-
-    @unit("seconds")
-    def track_101_with_few_solutions(self, times, summary):
-        return getattr(np, summary)(times["few"])
+    @unit("nats")
+    def track_error_of_the_worst_level(self, cache, case, summary):
+        """Against a run to tol=0.01, which only N = 51 has."""
+        return getattr(np, summary)(cache[1][case])
 
 
 class Curve:

@@ -67,7 +67,8 @@ def show_legend(ax: Any, **style: Any) -> None:
     """Put the legend where it covers no data, and make room above the data if there is none."""
     if not ax.get_legend_handles_labels()[0]:
         return
-    legend = ax.legend(**{"frameon": False, "fontsize": "small"} | style)
+    # No room avoids a vertical mark, so the legend has a backing.
+    legend = ax.legend(**{"edgecolor": "none", "framealpha": 0.9, "fontsize": "small"} | style)
     for _ in range(MOST_HEADROOM_STEPS):
         ax.get_ylim()  # applies any autoscaling that is due
         box = legend.get_window_extent().transformed(ax.transData.inverted())
@@ -78,6 +79,9 @@ def show_legend(ax: Any, **style: Any) -> None:
 
 
 def _covers_data(ax: Any, box: Any) -> bool:
+    rules = [line for line in ax.lines if line.get_transform() is ax.get_yaxis_transform()]
+    if any(box.containsy(rule.get_ydata()[0]) for rule in rules):
+        return True
     paths = [line.get_path() for line in ax.lines if line.get_transform() is ax.transData]
     paths += [bar.get_path().transformed(bar.get_patch_transform()) for bar in ax.patches]
     for each in ax.collections:
