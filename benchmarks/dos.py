@@ -1,5 +1,6 @@
 """The density of states."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import warnings
 from collections import defaultdict
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from dostk import (
     ClassicSchedule,
@@ -82,14 +84,22 @@ class Race:
 class Curve:
     """generalization_curve on 1,000 test rows, over the fit."""
 
-    params = (51, 101)
+    params = ((51, 101), ("median", "max"))
+    param_names = ("n", "summary")
+
+    def setup_cache(self):
+        ratios = defaultdict(list)
+        for n, seed in itertools.product(self.params[0], SEEDS):
+            X, y = make_teacher(n + 1000, n, random_state=seed)
+            model = WangLandauDoS(random_state=0)
+            with threadpool_limits(1):
+                fit = seconds(converge, model, X[:n], y[:n])
+                ratios[n].append(seconds(generalization_curve, model, X[n:], y[n:]) / fit)
+        return ratios
 
     @unit("ratio")
-    def track_time_over_the_fit(self, n):
-        X, y = make_teacher(n + 1000, n, random_state=0)
-        model = WangLandauDoS(random_state=0)
-        fit = seconds(converge, model, X[:n], y[:n])
-        return seconds(generalization_curve, model, X[n:], y[n:]) / fit
+    def track_time_over_the_fit(self, ratios, n, summary):
+        return getattr(np, summary)(ratios[n])
 
 
 class Kernel:
