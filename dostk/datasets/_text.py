@@ -148,7 +148,8 @@ def _records(lines: list[str], delimiter: str) -> Lines:
                     f"line {start + 1} leaves a quote open, which takes in later rows."
                 )
         records = {start + 1: "\n".join(lines[start:end]) for start, end in pairwise(ends)}
-    return {n: line for n, line in records.items() if line.strip(f'{delimiter} \t"\u00a0')}
+    blank = f'{delimiter} \t"\u00a0'
+    return {n: line for n, line in records.items() if line.lstrip(blank)}
 
 
 def _transposed(records: Lines, delimiter: str) -> Lines:
@@ -208,10 +209,10 @@ class _Shape:
 
     def is_comment(self, cells: Row) -> bool:
         """A line that starts with # is a comment, unless it is a row whose label starts so."""
+        if not re.match(r"#(?!N/A$|[A-Z/0]+[!?]$)", cells[0]):
+            return False
         is_row = self.is_row(cells) and _used(cells) == self.width and 0 not in self.numeric
-        return bool(re.match(r"#(?!N/A$|[A-Z/0]+[!?]$)", cells[0])) and (
-            cells[0][1:2] == " " or not is_row
-        )
+        return cells[0][1:2] == " " or not is_row
 
     def is_heading(self, cells: Row, named: bool, room: int) -> bool:
         filled = [cell for cell in cells if cell]
