@@ -170,7 +170,10 @@ def test_joint_cells(name, observable):
 
 
 @pytest.mark.parametrize("estimator", [WangLandauDoS, ExactDoS])
-@pytest.mark.parametrize("name", ["integers", "biases", "class weights", "log loss"])
+@pytest.mark.parametrize(
+    "name",
+    ["integers", "biases", "class weights", pytest.param("log loss", marks=pytest.mark.slow)],
+)
 def test_draws_and_test_errors_after_saving(estimator, name, tmp_path):
     X, y, _, _, options = problem(name, 0, 40)
     train, networks = (X[:10], y[:10]), every_network(X, y.max() + 1, options)

@@ -168,7 +168,7 @@ def test_any_small_system_at_any_scale(n, seed, scale, decimals, offset):
         assert ours.log_partition_se < 0.06
 
 
-@pytest.mark.parametrize("n_states", [2, 3, 10])
+@pytest.mark.parametrize("n_states", [2, 3, pytest.param(10, marks=pytest.mark.slow)])
 def test_the_potts_ring(n_states):
     broken, scores = np.arange(30, -1, -1), []
     ways = ((n_states - 1.0) ** broken + (n_states - 1) * (-1.0) ** broken) * comb(30, broken)
@@ -195,6 +195,7 @@ def test_a_potts_glass():
     assert_calibrated(thermal)
 
 
+@pytest.mark.slow
 def test_the_first_order_transition_of_ten_colours():
     """At the transition, the ten ordered phases together weigh ten times the disordered one."""
     dos = SystemDoS(n_jobs=2, tol=0.1, random_state=0).fit(Potts.lattice((16, 16), 10)).dos_

@@ -85,6 +85,7 @@ def test_real_weights_on_rows_get_the_samplers_bins():
     )
 
 
+@pytest.mark.slow
 def test_real_weights_of_a_few_rows_fill_the_right_bins():
     X, y = make_teacher(8, 24, random_state=0)
     options = {"class_weight": {1: np.pi}}
@@ -145,6 +146,7 @@ def test_the_published_fashion_curves():
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("labels", ["random", "teacher"])
 def test_large_perceptrons_follow_replica_theory(labels):
     make = {"random": make_random_labels, "teacher": make_teacher}[labels]
