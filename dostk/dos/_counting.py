@@ -9,7 +9,6 @@ import numpy as np
 
 from dostk._io.schema import stored
 from dostk._simd.arrays import Array
-from dostk._simd.streams import make_generator
 from dostk._validation.checks import check_limit, check_real, is_auto
 from dostk.dos._input import Data, mark_range, read_init
 from dostk.dos._witnesses import witnesses
@@ -18,7 +17,7 @@ from dostk.networks._general.model import GeneralModel
 from dostk.networks._sign.classic import ClassicSchedule, run_classic
 from dostk.networks._sign.data import SignData
 from dostk.networks._sign.model import SignModel
-from dostk.sampling._binned import run_binned
+from dostk.sampling._binned import run_binned, typical_energies
 from dostk.sampling._binning import Binning, Bins, Range, check_bins, check_range, plan_binning
 from dostk.sampling._curves import make_curve
 from dostk.sampling._levels import Levels, common_step
@@ -30,7 +29,6 @@ from dostk.sampling._run import Settings, run_adaptive
 LOSS_FLOOR = -50.0
 # Losses far above those of random networks are followed only this deep, unless they are asked for.
 UPPER_LOSS_FLOOR = -10.0
-PROBING_WORK = 3 * 10**6
 # Sums of weights on a grid with more steps than this are binned.
 MOST_STEPS = 10_000
 MAX_WANTED_CELLS = 20_000
@@ -109,6 +107,8 @@ def count_networks(
     binning = binning_of_errors(data.shares, bins, ends)
     if not plain:
         wanted = _cells(binning.wanted(ends), values)
+    if isinstance(bins, np.ndarray):
+        binning.warn_of_ties(typical_energies(model, settings))
     count = _run(model, binning, wanted, settings, init)
     lowest = np.flatnonzero(np.isfinite(count.outcome.log_share).any(axis=1))[0]
     cut = wanted[lowest].any() and not count.measured()[lowest]
@@ -164,9 +164,7 @@ def _count_losses(
         found = outcome.measured_levels()
         return Count(placed, wanted, outcome, binning.around(found) if binning.trimmed else binning)
 
-    rng = make_generator(settings.random_state, "typical losses")
-    batch = int(np.clip(PROBING_WORK // (model.n_sites * (model.data.n_train + 10)), 16, 10_000))
-    typical = np.concatenate([model.energy(model.draw(rng, batch)) for _ in range(8)])
+    typical = typical_energies(model, settings)
     mean = max(float(typical.mean()), 1e-3)
     spread = float(typical.std()) + 1e-3 * mean
     asked = max(
@@ -182,8 +180,10 @@ def _count_losses(
     elif not isinstance(bins, np.ndarray):
         low = max(ends[0], 0)
         edges = np.linspace(low, asked or max(mean, low) + 5 * spread, bins + 1)
-    binning = plan_binning((0, top), (0, top), None, math.ceil(top / width), edges, ends)
+    seen = np.r_[0, typical, top]
+    binning = plan_binning(seen, (0, top), None, math.ceil(top / width), edges, ends)
     binning = replace(binning, levels=replace(binning.levels, open_top=True))
+    binning.warn_of_ties(typical)
     count = _run(model, binning, _cells(binning.wanted(ends), values), settings, init)
 
     # The outermost bins take in the tails beyond the floors.

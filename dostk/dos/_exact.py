@@ -233,9 +233,7 @@ def _survey(
             return binning, None
     span = enumeration.span(threads, progress)
     if data.loss != "errors":
-        # A lopsided margin keeps the edges off the middle, where a symmetric loss has many ties.
-        covered = span[0], span[1] + (span[1] - span[0]) * 1e-4 * math.pi
-        binning = plan_binning(covered, covered, None, 0, bins, everything)
+        binning = plan_binning(span, span, None, 0, bins, everything)
         if binning.trimmed:
             ends = binning.levels.index(np.array(span))
             binning = binning.around(np.isin(np.arange(binning.levels.count), ends))

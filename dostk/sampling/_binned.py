@@ -15,7 +15,7 @@ from dostk._runtime.progress import Progress
 from dostk._simd.arrays import Array
 from dostk._simd.streams import make_generator
 from dostk.sampling._annealing import anneal
-from dostk.sampling._binning import SLACK, Binning, Bins, Range, plan_binning
+from dostk.sampling._binning import Binning, Bins, Range, plan_binning
 from dostk.sampling._levels import Levels
 from dostk.sampling._model import Model
 from dostk.sampling._outcome import Outcome
@@ -24,6 +24,7 @@ from dostk.sampling._run import Settings, run_adaptive
 # With no bounds, annealing can follow the energy this many spreads away from that of random states.
 SCOUTING_REACH = 2**12
 MOST_ATTEMPTS = 30
+PROBING_WORK = 10**7  # in units of Model.step_cost
 # A lowest level is unresolved if it holds more states than this, with energies close together.
 MOST_UNRESOLVED_STATES = 50
 
@@ -84,6 +85,8 @@ def run_binned(
         states = anneal(_for_scouting(model, rng), rng, progress, patience)
     given = states[:0] if init is None else init
     extremes, seen = _extremes(model, np.concatenate([states, given]))
+    if isinstance(bins, np.ndarray):
+        seen = np.union1d(seen, typical_energies(model, settings))  # they show ties on edges
     refuted = None
     for _ in range(MOST_ATTEMPTS):
         span, step = (float(seen.min()), float(seen.max())), model.grid_step(seen)
@@ -91,7 +94,7 @@ def run_binned(
             step = abs(span[0]) or 1.0  # a single energy so far
         if step is not None and (step == refuted or np.ptp(seen) > step * model.most_steps):
             step = None
-        binning = plan_binning(span, model.bounds, step, model.n_auto_bins, bins, ends)
+        binning = plan_binning(seen, model.bounds, step, model.n_auto_bins, bins, ends)
         placed, wanted = model.on(binning.levels, seen), binning.wanted(ends)
         if values is not None:
             wanted = np.outer(wanted, values)
@@ -108,6 +111,13 @@ def run_binned(
         f"The range of the energy grew {MOST_ATTEMPTS} times, to {span[0]:g} to {span[1]:g}, and "
         "has not settled. Bound the energy, or take its logarithm."
     )
+
+
+def typical_energies(model: BinnedModel, settings: Settings) -> Array:
+    """Return the energies of as many random states as a moment allows."""
+    rng = make_generator(settings.random_state, "typical losses")
+    batch = int(np.clip(PROBING_WORK // (model.n_sites * model.pacing_cost), 16, 10_000))
+    return np.concatenate([model.energy(model.draw(rng, batch)) for _ in range(8)])
 
 
 def _warn_of_poor_bins(run: BinnedRun, seen: Array) -> None:
@@ -131,16 +141,7 @@ def _warn_of_poor_bins(run: BinnedRun, seen: Array) -> None:
             UserWarning,
             stacklevel=5,
         )
-    inner, distinct = edges[1:-1], np.unique(seen)
-    blur = 2 * SLACK * np.ptp(edges) * (not run.binning.trimmed)
-    near = np.searchsorted(distinct, inner + blur) - np.searchsorted(distinct, inner - blur)
-    if near.sum() >= 3:
-        warnings.warn(
-            f"Many states lie within {blur:.1g} of edges in bins, such as "
-            f"{inner[near.argmax()]:g}, and may be counted on the wrong side. Move the edges.",
-            UserWarning,
-            stacklevel=5,
-        )
+    run.binning.warn_of_ties(np.unique(seen))
 
 
 def _for_scouting(model: BinnedModel, rng: np.random.Generator) -> BinnedModel:

@@ -1,6 +1,7 @@
 """From the energies seen so far and a user's ``bins`` to the sampler's levels and the result's."""
 
 import math
+import warnings
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any, Self
@@ -17,10 +18,13 @@ MAX_BINS = 100_000
 LEAST_AUTO_BINS = 100
 # Levels reach this share of the span beyond the energies seen.
 MARGIN = 0.26
-# Edges that a user chose are moved out by this share of their span, to hold what lies on them.
+# Levels begin this share of the span below a user's edges, so what lies on one counts above it.
 SLACK = 1e-6
-# Those at the ends of the spectrum lie this share of a level away, so no rounding carries it over.
+# Automatic edges keep this share of a level from the spectrum's ends, out of reach of rounding.
 CLEARANCE = 0.05
+# The gap at the top is this many times that at the bottom. An irrational number keeps all edges off
+# simple fractions of the span, such as the middle of a symmetric spectrum, where many states tie.
+LOPSIDED = (1 + math.sqrt(5)) / 2
 # If the bins asked for would need more levels than this to reach the top, one level takes the rest.
 MOST_IDLE_LEVELS = 20_000
 
@@ -76,15 +80,31 @@ class Binning:
             index = self.levels.index(energies)
             near = np.abs(self.levels.middles[index] - energies) <= 1e-3 * self.levels.width
             return np.where(near, index, -1)
-        noise = 1e-9 * self.levels.width + 2.0**-51 * np.abs(
-            energies
-        )  # of sums that end on an edge
+        # The rounding of sums that end on an edge.
+        noise = 1e-9 * self.levels.width + 2.0**-51 * np.abs(energies)
         index = np.searchsorted(self.edges[:-1], energies + noise, "right") - 1
         return np.where(energies <= self.edges[-1] + noise, index, -1)
 
     def holds(self) -> Array:
         """Mark the levels that lie in some bin."""
         return self.bin_of(self.levels.middles) >= 0
+
+    def warn_of_ties(self, energies: Array) -> None:
+        """Warn if a sample of energies shows states that the levels put in the wrong bin."""
+        if self.edges is None or self.levels.on_grid:
+            return
+        counted = self.bin_of(self.levels.middles[self.levels.index(energies)])
+        wrong = energies[counted != self.bin_of(energies)]
+        wrong = wrong[wrong < self.levels.middles[-2]]
+        edges = self.edges[np.searchsorted((self.edges[1:] + self.edges[:-1]) / 2, wrong)]
+        by_chance = 10 * SLACK * len(self.edges) * len(energies)
+        if len(wrong) >= 3 + by_chance or np.any(np.abs(wrong - edges) < 1e-9 * self.levels.width):
+            warnings.warn(
+                f"Many states lie on or next to edges in bins, such as {edges[0]:g}, and are "
+                "counted on the wrong side. Move the edges.",
+                UserWarning,
+                stacklevel=6,
+            )
 
     def around(self, marked: Array, low: float | None = None, high: float | None = None) -> Self:
         """Keep the bins from the first marked level to the last, and stretch the outer ones."""
@@ -112,15 +132,15 @@ class Binning:
 
 
 def plan_binning(
-    seen: Range, bounds: Range | None, step: float | None, n_auto: int, bins: Bins, ends: Range
+    seen: Any, bounds: Range | None, step: float | None, n_auto: int, bins: Bins, ends: Range
 ) -> Binning:
     """Lay levels over the energies ``seen`` and a margin, but not far past any rigorous bounds.
 
-    ``step`` is the spacing of the grid through ``seen[0]``, if there is one. Without it, no level
+    ``step`` is the spacing of the grid through the lowest, if there is one. Without it, no level
     is wider than the span over ``n_auto``, however wide the user's bins are: a walker crosses a
     wide bin too rarely.
     """
-    low, high = seen
+    low, high = float(np.min(seen)), float(np.max(seen))
     span = high - low or step or (abs(low) or 1.0) * 1e-6
     n_auto = max(n_auto, LEAST_AUTO_BINS)
     if isinstance(bins, np.ndarray):
@@ -128,11 +148,13 @@ def plan_binning(
     else:
         n_bins = bins or n_auto
         clearance = CLEARANCE * span / max(n_bins, n_auto)
-        start, stop = low - clearance, low + span + clearance
+        start, stop = low - clearance, low + span + LOPSIDED * clearance
         if bins and max(start, ends[0]) < min(stop, ends[1]):
             start, stop = max(start, ends[0]), min(stop, ends[1])
     slack = SLACK * (stop - start)
-    bin_width = (stop - start + 2 * slack) / n_bins
+    # Evenly spaced levels can hold what lies on the last edge only by stretching past the others.
+    closed = not isinstance(bins, np.ndarray) or np.abs(np.subtract(seen, stop)).min() < slack / 100
+    bin_width = (stop - start + closed * (1 + LOPSIDED) * slack) / n_bins
     open_top = not step and low < stop and high - stop > MOST_IDLE_LEVELS * bin_width
     if open_top:
         high, span = stop, stop - low

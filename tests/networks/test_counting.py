@@ -293,6 +293,20 @@ def test_energies_on_an_edge_belong_to_the_bin_above():
     np.testing.assert_array_equal(dos.counts, counts_on(dos, truth))
 
 
+@pytest.mark.parametrize("floor", ["auto", -10])
+def test_the_sampler_puts_ties_on_edges_right_or_warns(floor):
+    rng = np.random.default_rng(0)
+    X, y = rng.choice([-1, 1], (10, 16)), np.arange(10) % 2
+    options = {"loss": "hinge", "bins": np.linspace(0, 3, 31)}
+    truth = energies(X, y, every_network(X, 2, options), options).round(9)
+    model = WangLandauDoS(min_log_probability=floor, random_state=0, **options)
+    dos, counts = model.fit(X, y).dos_, np.histogram(truth, options["bins"].round(9))[0]
+    common = counts > 10
+    assert np.abs((dos.entropy[common] - np.log(counts[common])) / dos.entropy_se[common]).max() < 4
+    with pytest.warns(UserWarning, match="Move the edges"):
+        model.set_params(bins=np.linspace(0, 1, 5)).fit(X, y)
+
+
 def test_the_heavy_tail_of_a_deep_loss_is_kept():
     X, y = make_teacher(6, 3, random_state=0)
     options = {"hidden_layer_sizes": (1, 1), "activation": "relu", "loss": "log_loss"}

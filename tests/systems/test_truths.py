@@ -142,6 +142,33 @@ def test_a_large_offset_is_right_or_refused():
         SystemDoS().fit(Ising(couplings, fields, offset=1e13))
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"bins": 20},
+        {"bins": 10, "energy_range": (-10, 10)},
+        {"bins": np.linspace(-30, 10, 21)},
+        {"bins": np.linspace(-10, 30, 21)},
+        {"bins": np.linspace(-30, 0, 16)},
+    ],
+)
+def test_states_that_tie_in_the_middle_of_the_spectrum(options):
+    for seed in range(4):
+        fields = np.repeat(np.random.default_rng(seed).uniform(0.5, 2, 4), 4)
+        energies = ising_energies(np.zeros((16, 16)), fields).round(12)
+        model = SystemDoS(random_state=seed, **options).fit(Ising(np.zeros((16, 16)), fields))
+        dos, asked = model.dos_, ~np.isnan(model.dos_.entropy)
+        counts = np.histogram(energies, dos.bin_edges)[0]
+        assert np.array_equal(counts[asked] > 0, dos.entropy[asked] > -np.inf)
+        found = asked & (counts > 0)
+        assert np.all(
+            np.abs(dos.entropy[found] - np.log(counts[found])) < 5 * dos.entropy_se[found]
+        )
+        if np.ndim(options.get("bins")) == 0:
+            assert np.abs(dos.bin_edges).min() > 1e-6
+
+
 def test_states_that_crowd_an_edge_draw_a_warning():
     with pytest.warns(UserWarning, match="Move the edges"):
         SystemDoS(bins=np.arange(-32, 33, 8), random_state=0).fit(Ising.lattice((4, 4), field=1e-5))
