@@ -20,18 +20,25 @@ N_DIRECTIONS = 4
 MOST_MEMORY = 0.08
 
 
-def have_forgotten(before: Array, after: Array) -> bool:
+def have_forgotten(before: Array, after: Array, *others: tuple[Array, Array]) -> bool:
     """Say whether chains' states are unrelated to earlier ones, also along their main directions.
 
-    A few chains that are caught in a mode of their own make such a direction.
+    A few chains that are caught in a mode of their own make such a direction. ``others`` are
+    further numbers for each chain, before and after.
     """
     old, new = (bits - bits.mean(axis=0, dtype=np.float32) for bits in (before, after))
     axes = old[:: max(len(old) // N_DIRECTIONS, 1)][:N_DIRECTIONS].T + np.float32(1e-3)
     for _ in range(6):
         axes = np.linalg.qr(old.T @ (old @ axes))[0]
     pairs = [(old, new), *zip((old @ axes).T, (new @ axes).T, strict=True)]
+    pairs += [(a - a.mean(), b - b.mean()) for a, b in others]
     memories = [np.sum(a * b) / np.sqrt(np.sum(a * a) * np.sum(b * b) + 1e-9) for a, b in pairs]
     return bool(np.max(memories) < MOST_MEMORY + 2 / np.sqrt(len(old)))
+
+
+def _pick(chances: Array, rng: np.random.Generator) -> Array:
+    bounds = chances.cumsum(axis=1)[:, :-1]
+    return np.asarray(np.count_nonzero(bounds < rng.random((len(chances), 1)), axis=1))
 
 
 class Mixture(NamedTuple):
@@ -72,6 +79,11 @@ class Mixture(NamedTuple):
         on = bits.sum(axis=0, keepdims=True) + 0.5 + 0.01 * len(bits)
         return cls(np.zeros(1), np.log(on / (1.02 * len(bits) + 1 - on)).astype(np.float32))
 
+    def plus(self, logits: Array, share: float) -> Self:
+        """Add components, each with about this share."""
+        shares = np.r_[np.exp(self.log_shares), np.full(len(logits), share)]
+        return type(self)(np.log(shares / shares.sum()), np.vstack([self.logits, logits]))
+
     @property
     def log_normalisers(self) -> Array:
         return np.logaddexp(0, self.logits, dtype=np.float64).sum(axis=1)
@@ -83,6 +95,12 @@ class Mixture(NamedTuple):
     def draw(self, components: Array, rng: np.random.Generator) -> Array:
         chances = expit(self.logits)[components]
         return np.asarray(rng.random(chances.shape, np.float32) < chances)
+
+    def redraw(self, bits: Array, free: Array, rng: np.random.Generator) -> Array:
+        """Draw the free bits of each row anew, given its others."""
+        joint = (bits & ~free).astype(np.float32) @ self.logits.T + self.log_shares
+        joint -= (~free).astype(np.float32) @ np.logaddexp(0, self.logits).T
+        return np.where(free, self.draw(_pick(softmax(joint, axis=1), rng), rng), bits)
 
     def choose(self, count: int, rng: np.random.Generator) -> Array:
         return rng.choice(len(self.log_shares), count, p=softmax(self.log_shares))
@@ -96,8 +114,7 @@ class Mixture(NamedTuple):
     def attribute(self, bits: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         """Draw a component for each row to have come from, and return it with ``log_claim``."""
         chances = self._chances(bits)
-        bounds = chances.cumsum(axis=1)[:, :-1]
-        components = np.count_nonzero(bounds < rng.random((len(bits), 1)), axis=1)
+        components = _pick(chances, rng)
         return components, self._claims(chances, components)
 
     def log_claim(self, bits: Array, components: Array) -> Array:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from dostk._binary.annealing import GOOD_ERROR, warn_if_unreliable
+from dostk._binary.annealing import GOOD_ERROR, LogRatio, warn_if_unreliable
 from dostk.ising import _exact
 from dostk.ising._chains import sweep_cost
 from dostk.ising._model import Terms
@@ -59,6 +59,18 @@ def sampled_averages(sampler: Sampler, model: Terms) -> Averages:
     mean, variance = (float(values.mean()) for values in by_chain)
     errors = [float(values.std(ddof=1)) / math.sqrt(len(values)) for values in by_chain]
 
+    ratio, length = _log_partition(sampler, model, crossed)
+    # Sweeps may reach a narrow well that annealing from independent spins passes by.
+    if crossed and ratio.disagreement and sampler.mixture is None and sampler.start_jumping(model):
+        ratio, length = _log_partition(sampler, model, crossed)
+    if not crossed:
+        return Averages(ratio.value, math.inf, mean, math.inf, variance, math.inf)
+    warn_if_unreliable(ratio, length, "the Ising model")
+    return Averages(ratio.value, ratio.se, mean, errors[0], variance, errors[1])
+
+
+def _log_partition(sampler: Sampler, model: Terms, crossed: bool) -> tuple[LogRatio, int]:
+    """Anneal ever more slowly. Return the last result, and its number of sweeps."""
     n_chains = N_PILOTS if sampler.mixture is None else 2 * len(sampler)
     most = COST_OF_ANNEALING // sweep_cost(len(model.matrix), n_chains)
     most = min(most, LONGEST_PATH if sampler.mixture is None else LONGEST_JUMP)
@@ -67,9 +79,5 @@ def sampled_averages(sampler: Sampler, model: Terms) -> Averages:
         ratio = sampler.log_partition(model, length)
         precise = ratio.se <= GOOD_ERROR and not ratio.disagreement
         if precise or 4 * length > (most if crossed else most // 16):
-            break
+            return ratio, length
         length *= 4
-    if not crossed:
-        return Averages(ratio.value, math.inf, mean, math.inf, variance, math.inf)
-    warn_if_unreliable(ratio, length, "the Ising model")
-    return Averages(ratio.value, ratio.se, mean, errors[0], variance, errors[1])

@@ -53,9 +53,13 @@ class Data:
             sampling_errors(self.moments.matrix, n), np.sqrt(shares * (1 - shares) / n + n**-2.0)
         )
 
+    def scores(self, gap: Terms) -> Terms:
+        """Return a gap in the moments in units of their sampling errors."""
+        matrix = centred(gap.matrix, self.moments.matrix.diagonal())
+        return Terms(matrix / self._errors.matrix, gap.synchrony / self._errors.synchrony)
+
     def size_of(self, gap: Terms) -> float:
         """Return the largest RMS z-score of a gap in the moments: of means, of all, or of P(K)."""
-        scores = (centred(gap.matrix, self.moments.matrix.diagonal()) / self._errors.matrix) ** 2
+        scores, of_counts = (part**2 for part in self.scores(gap))
         seen = int(np.count_nonzero(self.moments.synchrony)) or 1
-        of_counts = np.sum((gap.synchrony / self._errors.synchrony) ** 2) / seen
-        return math.sqrt(max(scores.mean(), scores.diagonal().mean(), of_counts))
+        return math.sqrt(max(scores.mean(), scores.diagonal().mean(), of_counts.sum() / seen))

@@ -20,16 +20,28 @@ def n_rows_needed(n_spins: int, joint: bool) -> int:
     return max(min(LEAST_ROWS, MOST_WORK // n_spins**3), 10 * n_spins)
 
 
-def sampled_fisher(model: Terms, bits: Array) -> Array:
-    """Return the covariance of the terms: the upper triangle's, and then the synchrony's."""
+def n_rows_for_hidden(n_spins: int) -> list[int]:
+    """A small difference of two Fisher matrices takes a second try, where more rows are cheap."""
+    if n_spins > MOST_JOINT_SPINS:
+        return [2**12]
+    first, most = n_rows_needed(n_spins, True), min(MOST_WORK // n_spins**4, 2**18)
+    return [first, most] if most > 2 * first else [first]
+
+
+def _terms(model: Terms, bits: Array) -> Array:
+    """Return each row's terms: the upper triangle's, and then the synchrony's."""
     first, second = np.triu_indices(bits.shape[1])
-    second, counts = np.where(first == second, -1, second), np.arange(len(model.synchrony))
-    size = len(first) + len(counts)
+    spins = np.pad(2 * bits.astype(np.float32) - 1, ((0, 0), (0, 1)), constant_values=1)
+    pairs = spins[:, first] * spins[:, np.where(first == second, -1, second)]
+    return np.hstack([pairs, bits.sum(axis=1, keepdims=True) == np.arange(len(model.synchrony))])
+
+
+def sampled_fisher(model: Terms, bits: Array) -> Array:
+    """Return the covariance of the terms."""
+    size = _terms(model, bits[:1]).size
     products, sums, shift = np.zeros((size, size)), np.zeros(size), None
     for rows in row_batches(len(bits), size, 2**22):
-        spins = np.pad(2 * bits[rows].astype(np.float32) - 1, ((0, 0), (0, 1)), constant_values=1)
-        terms = spins[:, first] * spins[:, second]
-        terms = np.hstack([terms, bits[rows].sum(axis=1, keepdims=True) == counts])
+        terms = _terms(model, bits[rows])
         # Whole numbers near the means keep the sums exact.
         shift = np.rint(terms.mean(axis=0)) if shift is None else shift
         terms -= shift
@@ -40,13 +52,40 @@ def sampled_fisher(model: Terms, bits: Array) -> Array:
     return (products / len(bits) - np.outer(sums, sums) / len(bits) ** 2) * correction
 
 
+def hidden_fisher(model: Terms, first: Array, second: Array) -> Array:
+    """Sum the terms' covariance given what was seen, from two completions of each row."""
+    size = _terms(model, first[:1]).size
+    total = np.zeros((size, size))
+    for rows in row_batches(len(first), size, 2**22):
+        gaps = _terms(model, first[rows]) - _terms(model, second[rows])
+        total += gaps.T @ gaps / 2
+    return total
+
+
+def seen_shares(
+    fisher: Array, hidden: Array, n_spins: int, alpha: float, n_rows: int
+) -> tuple[Array, float]:
+    """Return each parameter's variance with all values over that with the seen ones (Louis, 1982).
+
+    Return also the least information left in any direction, over the noise of ``n_rows``.
+    """
+    lost, axes = linalg.eigh(hidden, fisher + (alpha + 1e-10) * np.eye(len(fisher)))
+    noise = np.sqrt(len(fisher) / n_rows)
+    shares = np.sum(axes**2, axis=1) / (axes**2 @ (1 / np.maximum(1 - lost, noise)))
+    return _as_matrix(shares, n_spins), float((1 - lost.max()) / noise)
+
+
+def _as_matrix(values: Array, n_spins: int) -> Array:
+    upper, matrix = np.triu_indices(n_spins), np.zeros((n_spins, n_spins))
+    matrix[upper] = matrix.T[upper] = values[: len(upper[0])]
+    return matrix
+
+
 def joint_variances(fisher: Array, n_spins: int, alpha: float) -> Array:
     """Return the variances of the parameters from one row of data, as a matrix like theirs."""
     factor = linalg.cholesky(fisher + (alpha + 1e-10) * np.eye(len(fisher)), lower=True)
     inverse = linalg.solve_triangular(factor, np.eye(len(fisher)), lower=True)
-    upper, matrix = np.triu_indices(n_spins), np.zeros((n_spins, n_spins))
-    matrix[upper] = matrix.T[upper] = np.sum(inverse**2, axis=0)[: len(upper[0])]
-    return matrix
+    return _as_matrix(np.sum(inverse**2, axis=0), n_spins)
 
 
 def spinwise_variances(model: Terms, bits: Array, alpha: float) -> Array:

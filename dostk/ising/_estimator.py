@@ -27,7 +27,8 @@ from dostk.ising._averages import Averages, exact_averages, sampled_averages, se
 from dostk.ising._chains import sweep_cost
 from dostk.ising._data import Data
 from dostk.ising._fitting import AUTO_TOL, Report, Settings, fit_model, warn_if_unlike_data
-from dostk.ising._missing import coverage, fit_around, marginal_log_weights
+from dostk.ising._incomplete import Seen, fit_around
+from dostk.ising._missing import coverage, marginal_log_weights
 from dostk.ising._model import Terms, join, log_weights
 from dostk.ising._sampler import Sampler
 
@@ -222,16 +223,13 @@ class PairwiseIsing(BinaryDensity):
             make_generator(self.random_state, "ising"),
             Data.of(rows.bits(), weights, self.synchrony),
         )
-        seen = None if rows.missing is None else coverage(rows.missing, weights)
-        _given.warn_of_poor_data(data, rows.missing, seen, names, settings.alpha)
+        covered = None if rows.missing is None else coverage(rows.missing, weights)
+        _given.warn_of_poor_data(data, rows.missing, covered, names, settings.alpha)
         with (
             Threads(self.n_jobs, n_chains) as threads,
             Progress("PairwiseIsing", checks.check_verbose(self.verbose)) as progress,
         ):
-            sampler, settled = (
-                Sampler(data.some_rows(AUTO_CHAINS, rng), n_chains, rng, threads),
-                True,
-            )
+            sampler = Sampler(data.some_rows(AUTO_CHAINS, rng), n_chains, rng, threads)
 
             def refit(data: Data, start: Terms | None) -> tuple[Terms, Report]:
                 # A round moves the target by less than tol, and the model must follow.
@@ -244,14 +242,13 @@ class PairwiseIsing(BinaryDensity):
                 closer = settings._replace(aim=0.25, max_iter=most)
                 return fit_model(data, start, closer, sampler, progress)
 
-            if rows.missing is None:
+            if rows.missing is None or not np.average(rows.missing.any(axis=1), weights=weights):
                 model, (n_iter, doubt) = fit_model(data, None, settings, sampler, progress)
+                seen = Seen(np.ones(()), "")
             else:
-                data, model, (n_iter, doubt), settled = fit_around(
-                    data, rows.missing, refit, rng, threads
+                data, model, (n_iter, doubt), seen = fit_around(
+                    data, rows.missing, refit, settings, sampler
                 )
-            if not settled:
-                doubt = doubt or "So much of X is missing that the fit around it has not settled."
             if settings.method == "pseudolikelihood" and not doubt:
                 warn_if_unlike_data(data, model, sampler, names)
 
@@ -260,7 +257,7 @@ class PairwiseIsing(BinaryDensity):
         self.synchrony_: Array | None = model.synchrony.copy() if self.synchrony else None
         self.method_, self.n_iter_, self.converged_ = settings.method, n_iter, not doubt
         self._anchors = sampler.anchors
-        self._evidence: Any = settings.alpha, data.n_samples * (1.0 if seen is None else seen)
+        self._evidence: Any = settings.alpha, data.n_samples * seen.shares, seen.doubt
         self._remember(rows)
         if doubt:
             warnings.warn(doubt, ConvergenceWarning, stacklevel=3)
@@ -347,7 +344,9 @@ class PairwiseIsing(BinaryDensity):
         model, n = self._model(), len(self.fields_)
         if self._evidence is None or n > _errors.MOST_SPINS:
             return np.full((n, n), np.nan)
-        alpha, n_seen = self._evidence
+        alpha, n_seen, doubt = self._evidence
+        if doubt:
+            warnings.warn(doubt, UserWarning, stacklevel=3)
         joint = n <= _errors.MOST_JOINT_SPINS and self.method_ != "pseudolikelihood"
 
         def compute(rng: np.random.Generator) -> Array:

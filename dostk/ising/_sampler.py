@@ -10,18 +10,19 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.special import gammaln, softmax
+from scipy.special import logsumexp, softmax
 
 from dostk._binary.annealing import LogRatio, combine
 from dostk._binary.modes import Mixture, have_forgotten
 from dostk._runtime.parallel import Threads
 from dostk._simd.arrays import Array, round_up
 from dostk.ising._chains import Chains, sweep_cost
-from dostk.ising._model import Terms, split
+from dostk.ising._model import Terms, log_weights
+from dostk.ising._wells import logits_of_wells, states_in_wells
 
 N_SCOUTS, N_SYNCHRONY_SCOUTS = 128, 384
-SCOUTS_WEIGHT = 0.5
-N_PILOTS = 256
+SCOUTS_WEIGHT, WELL_SHARE = 0.5, 0.01
+N_PILOTS, PILOTS_PER_MODE = 256, 48
 SHORT_LAG, LONG_LAG = 20, 300
 # A jump anneals over one of these numbers of sweeps: the first with which enough are accepted.
 SHORT_PATHS, LONG_PATHS = (0, 3, 12), (48, 200)
@@ -64,6 +65,10 @@ class Sampler:
             or self._jumps_suffice(model, scouts, LONG_PATHS)
         )
         return self.crosses
+
+    def start_jumping(self, model: Terms) -> bool:
+        """Take up jumps although sweeps are enough, and say whether they work."""
+        return self._jumps_suffice(model, self._scouts(model), SHORT_PATHS)
 
     @property
     def sweeps_per_sample(self) -> float:
@@ -118,6 +123,16 @@ class Sampler:
         pilots.anneal(model, mixture.logits[components] / 2, n_sweeps, False)
         return mixture.traced(components, pilots.bits())
 
+    def _reweighed(self, model: Terms, mixture: Mixture, n_sweeps: int) -> Mixture:
+        """Raise the shares of modes that hold more weight than they have had visitors."""
+        count = len(mixture.log_shares)
+        components = np.repeat(np.arange(count), PILOTS_PER_MODE)
+        pilots = Chains(mixture.draw(components, self.rng), self.rng, self.threads)
+        weights = _arrivals(model, mixture, pilots, components, n_sweeps).reshape(count, -1)
+        found = softmax(logsumexp(weights, axis=1) + mixture.log_shares)
+        shares = np.maximum(found, np.exp(mixture.log_shares))
+        return mixture._replace(log_shares=np.log(shares / shares.sum()))
+
     def _stretches(self, model: Terms, n_sweeps: int) -> Iterator[int]:
         """Cut sweeps into stretches, with a jump before each."""
         length = n_sweeps if self.mixture is None else max(SWEEPS_PER_JUMP, self.path)
@@ -131,7 +146,7 @@ class Sampler:
         shares = np.r_[np.linspace(0, 1, N_SCOUTS // 2), np.full(N_SCOUTS // 2, 0.5)]
         starts = self.rng.random((N_SCOUTS, self.chains.n)) < shares[:, None]
         if len(model.synchrony):
-            starts = np.vstack([starts, _in_the_wells(model, self.rng)])
+            starts = np.vstack([starts, states_in_wells(model, N_SYNCHRONY_SCOUTS, self.rng)])
         scouts = Chains(starts, self.rng, self.threads)
         scouts.run(model, SHORT_LAG // 2)
         return scouts
@@ -142,12 +157,17 @@ class Sampler:
             for chains in (self.chains, scouts):
                 chains.run(model, length)
             looks.append(np.concatenate([self.chains.bits()[: 8 * N_SCOUTS], scouts.bits()]))
-        return have_forgotten(*looks)
+        # Flipping all spins swaps a trapped chain's state at random, but not its weight.
+        before, after = looks
+        return have_forgotten(
+            before, after, (log_weights(model, before), log_weights(model, after))
+        )
 
-    def _fit_mixture(self, scouts: Chains) -> Mixture:
+    def _fit_mixture(self, model: Terms, scouts: Chains) -> Mixture:
         parts = self.chains.bits()[: 8 * N_SCOUTS], self.anchors[: 2 * N_SCOUTS], scouts.bits()
         weights = np.repeat([1, 1, SCOUTS_WEIGHT], [len(part) for part in parts])
-        return Mixture.fit(np.concatenate(parts), weights, self.rng)
+        mixture = Mixture.fit(np.concatenate(parts), weights, self.rng)
+        return mixture.plus(logits_of_wells(model), WELL_SHARE) if len(model.synchrony) else mixture
 
     def _jumps_suffice(self, model: Terms, scouts: Chains, paths: tuple[int, ...]) -> bool:
         for length in paths:
@@ -155,14 +175,17 @@ class Sampler:
             if cost / GOOD_RATE > MOST_WORK:
                 break
             # A new mixture takes in the modes in which chains were stuck under the last.
-            self.mixture, self.path = self._traced(model, self._fit_mixture(scouts), length), length
+            mixture = self._traced(model, self._fit_mixture(model, scouts), length)
+            self.mixture, self.path = self._reweighed(model, mixture, length), length
             pilots = Chains(self.chains.bits()[:N_PILOTS], self.rng, self.threads)
             # The first jump takes chains out of modes that have too many.
             rates = [_jump(model, self.mixture, pilots, length).mean() for _ in range(3)]
             self.rate = float(np.mean(rates[1:]))
             if self.rate >= (LEAST_RATE if length == paths[-1] else GOOD_RATE):
                 self._renew(model, self.chains)
-                if self._renew(model, self.chains):
+                # A mode that scouts cannot leave is one that chains cannot enter.
+                copies = Chains(scouts.bits(), self.rng, self.threads)
+                if self._renew(model, self.chains) and self._renew(model, copies):
                     return True
         self.mixture = None
         return False
@@ -177,33 +200,32 @@ class Sampler:
         return bool(jumped.mean() >= 1 - MOST_STUCK)
 
 
-def _in_the_wells(model: Terms, rng: np.random.Generator) -> Array:
-    """Draw states with the numbers of active spins that may matter, however narrow their wells.
-
-    The mean log weight of the states with K spins on bounds their total weight from below.
-    """
-    couplings, fields = split(model.matrix)
-    n, counts = len(fields), np.arange(len(fields) + 1)
-    total = 2 * counts - n
-    bounds = couplings.sum() / 2 * (total**2 - n) / max(n * (n - 1), 1) + fields.mean() * total
-    bounds += model.synchrony - gammaln(counts + 1) - gammaln(n - counts + 1)
-    chosen = rng.choice(counts, N_SYNCHRONY_SCOUTS, p=(softmax(bounds) + softmax(bounds / 8)) / 2)
-    return rng.permuted(np.arange(n) < chosen[:, None], axis=1)
-
-
 def _paths(model: Terms, mixture: Mixture, chains: Chains, n_sweeps: int) -> tuple[Array, Array]:
     """Anneal the chains back to the mixture, and fresh states from it, which they are left in.
 
     Return the log weights of the paths forward and backward. The former average to Z.
     """
-    rng, fields = chains.rng, mixture.logits / 2
+    old, claims = mixture.attribute(chains.bits(), chains.rng)
+    backward = _anneal(model, mixture, chains, old, n_sweeps, True) + claims
+    new = mixture.choose(len(chains), chains.rng)
+    chains.set_bits(mixture.draw(new, chains.rng))
+    return _arrivals(model, mixture, chains, new, n_sweeps), backward
+
+
+def _arrivals(
+    model: Terms, mixture: Mixture, chains: Chains, components: Array, n_sweeps: int
+) -> Array:
+    """Anneal states of these components to the model, and return the paths' log weights."""
+    weights = _anneal(model, mixture, chains, components, n_sweeps, False)
+    return weights + mixture.log_claim(chains.bits(), components)
+
+
+def _anneal(
+    model: Terms, mixture: Mixture, chains: Chains, components: Array, n_sweeps: int, back: bool
+) -> Array:
+    fields = mixture.logits / 2
     log_normalisers = mixture.log_normalisers - fields.sum(axis=1, dtype=np.float64)
-    old, claims = mixture.attribute(chains.bits(), rng)
-    backward = chains.anneal(model, fields[old], n_sweeps, True) + log_normalisers[old] + claims
-    new = mixture.choose(len(chains), rng)
-    chains.set_bits(mixture.draw(new, rng))
-    forward = chains.anneal(model, fields[new], n_sweeps, False) + log_normalisers[new]
-    return forward + mixture.log_claim(chains.bits(), new), backward
+    return chains.anneal(model, fields[components], n_sweeps, back) + log_normalisers[components]
 
 
 def _jump(model: Terms, mixture: Mixture, chains: Chains, n_sweeps: int) -> Array:

@@ -95,6 +95,31 @@ def test_two_cold_magnets_have_all_four_modes():
     assert abs(state.energy[0] + 2 * softmax(log_p) @ weights) < 4 * state.energy_se[0] < 1
 
 
+@pytest.mark.parametrize("n_models", [9, pytest.param(90, marks=pytest.mark.slow)])
+def test_narrow_wells_of_synchrony_get_their_weight(n_models):
+    """With equal couplings and fields, the truth is a sum over the number of spins that are on."""
+    entropies, capacities = [], []
+    for seed in range(n_models):
+        rng = np.random.default_rng(seed)
+        n, field = rng.choice([22, 30, 40, 60]), rng.normal(-0.4, 0.3) * (seed % 4 > 0)
+        coupling, k, synchrony = rng.normal(0, 0.3 / n), np.arange(n + 1), np.zeros(n + 1)
+        weights = coupling * ((2 * k - n) ** 2 - n) / 2 + field * (2 * k - n)
+        log_p = np.log(comb(n, k)) + weights
+        wells = [[0], [0, n], rng.choice(k, 2)][seed % 3]
+        synchrony[wells] = logsumexp(log_p) - log_p[wells] + rng.normal(0, 1.5, len(wells))
+        log_p, weights = log_p + synchrony, weights + synchrony
+        model = PairwiseIsing.from_parameters(
+            coupling * (1 - np.eye(n)), np.full(n, field), synchrony, random_state=seed
+        )
+        state, p = model.thermodynamics(1.0), softmax(log_p)
+        entropies.append((state.entropy - logsumexp(log_p) + p @ weights) / state.entropy_se)
+        variance = p @ weights**2 - (p @ weights) ** 2
+        capacities.append((state.heat_capacity - variance) / state.heat_capacity_se)
+        assert_frequencies((model.sample(2000) > 0).sum(axis=1), p)
+    for z in (entropies, capacities):
+        assert abs(np.sqrt(np.mean(np.square(z))) - 1) < 3 / np.sqrt(2 * n_models)
+
+
 def test_a_cold_glass_warns_and_has_no_error_bar(monkeypatch):
     monkeypatch.setattr("dostk.ising._sampler.MOST_WORK", 10**9)
     model = PairwiseIsing.from_parameters(*random_ising(100, np.random.default_rng(0), 8))
