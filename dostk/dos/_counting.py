@@ -13,7 +13,7 @@ from dostk._validation.checks import check_limit, check_real, is_auto
 from dostk.dos._input import Data, mark_range, read_init
 from dostk.dos._witnesses import witnesses
 from dostk.networks._general.data import GeneralData
-from dostk.networks._general.model import GeneralModel
+from dostk.networks._general.model import LOG_ROUNDING, GeneralModel
 from dostk.networks._sign.classic import ClassicSchedule, run_classic
 from dostk.networks._sign.data import SignData
 from dostk.networks._sign.model import SignModel
@@ -50,12 +50,15 @@ class Count(NamedTuple):
     wanted: Array  # marks cells
     outcome: Outcome
     binning: Binning | None = None  # None for sign networks
+    extremes: Array | None = None  # the lowest and the highest energy seen, where annealing looked
 
     def curve(self, quantity: str) -> DensityOfStates:
         levels, rounding = self.wanted_levels(), 0.0
         if isinstance(self.model, GeneralModel) and not self.model.levels.on_grid:
             rounding = self.model.rounding
-        return make_curve(self.outcome, self.model, levels, self.binning, quantity, None, rounding)
+        return make_curve(
+            self.outcome, self.model, levels, self.binning, quantity, self.extremes, rounding
+        )
 
     def levels(self) -> CountedLevels | None:
         if self.binning is None:
@@ -140,7 +143,7 @@ def binning_of_errors(shares: Array, bins: Bins, ends: Range) -> Binning:
         return Binning(levels, trimmed=False)
     # If it can be had, the lowest level holds the solutions alone.
     n_auto = round(min(2 * span[1] / shares[shares > 0].min(), 8 * len(shares)))
-    binning = plan_binning(span, span, step, n_auto, bins, ends)
+    binning = plan_binning(span, span, step, n_auto, bins, ends, 0.0)
     inside = (binning.levels.middles >= -binning.levels.width / 2) & (
         binning.levels.middles <= span[1]
     )
@@ -158,11 +161,12 @@ def _count_losses(
     floor = model.floors[0]
     if 0 < model.log_volume <= -floor:
         # No network is rarer than the floor, so the whole spectrum is measured.
-        placed, binning, wanted, outcome, _ = run_binned(
+        placed, binning, wanted, outcome, extremes = run_binned(
             model, bins, ends, settings, values, _known(model, None, init)
         )
         found = outcome.measured_levels()
-        return Count(placed, wanted, outcome, binning.around(found) if binning.trimmed else binning)
+        binning = binning.around(found) if binning.trimmed else binning
+        return Count(placed, wanted, outcome, binning, model.energy(extremes))
 
     typical = typical_energies(model, settings)
     mean = max(float(typical.mean()), 1e-3)
@@ -181,8 +185,18 @@ def _count_losses(
         low = max(ends[0], 0)
         edges = np.linspace(low, asked or max(mean, low) + 5 * spread, bins + 1)
     seen = np.r_[0, typical, top]
-    binning = plan_binning(seen, (0, top), None, math.ceil(top / width), edges, ends)
+    binning = plan_binning(
+        seen,
+        (0, top),
+        None,
+        math.ceil(top / width),
+        edges,
+        ends,
+        3 * LOG_ROUNDING * model.layout.log_loss,
+    )
     binning = replace(binning, levels=replace(binning.levels, open_top=True))
+    if bins is None:
+        binning = binning.on_levels()
     binning.warn_of_ties(typical)
     count = _run(model, binning, _cells(binning.wanted(ends), values), settings, init)
 

@@ -12,7 +12,7 @@ from sklearn.utils.validation import _check_sample_weight, check_is_fitted, vali
 from dostk._simd.arrays import Array
 from dostk._validation.checks import check_int, check_option, check_real, index_labels
 from dostk.networks import _options
-from dostk.networks._exactness import probe
+from dostk.networks._exactness import probe, warn_of_coarse_weights
 from dostk.networks._general.architecture import Architecture
 from dostk.networks._general.data import LOSSES, GeneralData, make_general_data
 from dostk.networks._limits import check_size
@@ -58,6 +58,8 @@ class Problem(NamedTuple):
                 break
         data, misjudged = min(tried[::-1], key=lambda pair: len(pair[1].rows))
         misjudged.warn(stacklevel=4)
+        if not self.architecture.values:
+            warn_of_coarse_weights(data.compared_with(self.rows)[0])
         return data
 
     def arithmetics(

@@ -183,7 +183,7 @@ class JointWangLandauDoS(WangLandauDoS):
         warn_of_idle_cores(self)
         data = problem.data(held_out, reference)
         count = count_networks(data, self, settings, values)
-        model, wanted, outcome, binning = count
+        model, wanted, outcome, binning, _ = count
 
         entropy, binning = outcome.log_share + model.log_volume, binning or Binning(model.levels)
         by_cell = entropy, outcome.se, wanted, outcome.measured()

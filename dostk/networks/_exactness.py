@@ -15,7 +15,7 @@ import numpy as np
 
 from dostk._simd.arrays import Array, row_batches
 from dostk._validation.checks import name_runs
-from dostk.networks._general.architecture import Architecture
+from dostk.networks._general.architecture import GAUSSIAN_UNIT, Architecture
 from dostk.networks._general.arithmetic import GRID_NORM, are_whole, snap_faithfully
 
 # Rounding moves an entry by at most this.
@@ -29,6 +29,7 @@ PROBING_WORK = 10**8
 LEAST_MISJUDGED = 3
 MOST_TRIED_DIRECTLY = 5000
 MOST_LISTED_PER_HALF = 2**19
+MOST_ROWS_FOR_DIRECTIONS, N_PIVOTS, STEPS_PER_ROW = 200, 8, 8
 
 
 class Misjudged(NamedTuple):
@@ -44,6 +45,32 @@ class Misjudged(NamedTuple):
                 UserWarning,
                 stacklevel=stacklevel + 1,
             )
+
+
+def warn_of_coarse_weights(inputs: Array) -> None:
+    """Warn if Gaussian weights must cancel the rows' main directions to within their own grid."""
+    rows = inputs[:: 1 + inputs.size // PROBE_ENTRIES].astype(np.float64)
+    rows = rows[rows.any(axis=1)][:MOST_ROWS_FOR_DIRECTIONS]
+    rows /= np.abs(rows).max(axis=1, keepdims=True)
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+    for shape in ("line", "plane"):
+        # Take out the most central row's direction; a mean would be tilted by outliers.
+        pivots = [row / np.linalg.norm(row) for row in rows[:N_PIVOTS] if np.abs(row).max() > 1e-14]
+        if not pivots:
+            return
+        rests = [rows - np.outer(rows @ pivot, pivot) for pivot in pivots]
+        angles = np.median(np.linalg.norm(rests, axis=2), axis=1)
+        rows, angle = rests[angles.argmin()], angles.min()
+        # Rows cross their thresholds one after another as the weights move through this angle.
+        if 1e-14 < angle < min(STEPS_PER_ROW * len(inputs) / GAUSSIAN_UNIT, 0.01):
+            warnings.warn(
+                f"The rows lie within {angle:.1g} radians of one {shape}. "
+                "Gaussian weights are multiples of 2^-18, which is too coarse for that, so rare "
+                "levels may be far off. Centre the features and bring them to similar scales.",
+                UserWarning,
+                stacklevel=5,
+            )
+            return
 
 
 def exact_sums(rows: Array, forms: Array) -> Array:

@@ -19,7 +19,7 @@ LEAST_AUTO_BINS = 100
 # Levels reach this share of the span beyond the energies seen.
 MARGIN = 0.26
 # Levels begin this share of the span below a user's edges, so what lies on one counts above it.
-SLACK = 1e-6
+SLACK, UNITS_OF_SLACK = 1e-6, 2.0**-26
 # Automatic edges keep this share of a level from the spectrum's ends, out of reach of rounding.
 CLEARANCE = 0.05
 # The gap at the top is this many times that at the bottom. An irrational number keeps all edges off
@@ -98,13 +98,25 @@ class Binning:
         wrong = wrong[wrong < self.levels.middles[-2]]
         edges = self.edges[np.searchsorted((self.edges[1:] + self.edges[:-1]) / 2, wrong)]
         by_chance = 10 * SLACK * len(self.edges) * len(energies)
-        if len(wrong) >= 3 + by_chance or np.any(np.abs(wrong - edges) < 1e-9 * self.levels.width):
+        tied = np.any(np.diff(np.sort(wrong)) < 1e-9 * self.levels.width)
+        if (
+            tied
+            or len(wrong) >= 3 + by_chance
+            or np.any(np.abs(wrong - edges) < 1e-9 * self.levels.width)
+        ):
             warnings.warn(
                 f"Many states lie on or next to edges in bins, such as {edges[0]:g}, and are "
                 "counted on the wrong side. Move the edges.",
                 UserWarning,
                 stacklevel=6,
             )
+
+    def on_levels(self) -> Self:
+        """Move edges that no user has asked for to where the levels really end."""
+        origin, width = self.levels.origin, self.levels.width
+        return replace(
+            self, edges=origin + width * np.rint((np.asarray(self.edges) - origin) / width)
+        )
 
     def around(self, marked: Array, low: float | None = None, high: float | None = None) -> Self:
         """Keep the bins from the first marked level to the last, and stretch the outer ones."""
@@ -132,13 +144,19 @@ class Binning:
 
 
 def plan_binning(
-    seen: Any, bounds: Range | None, step: float | None, n_auto: int, bins: Bins, ends: Range
+    seen: Any,
+    bounds: Range | None,
+    step: float | None,
+    n_auto: int,
+    bins: Bins,
+    ends: Range,
+    rounding: float = math.inf,
 ) -> Binning:
     """Lay levels over the energies ``seen`` and a margin, but not far past any rigorous bounds.
 
     ``step`` is the spacing of the grid through the lowest, if there is one. Without it, no level
     is wider than the span over ``n_auto``, however wide the user's bins are: a walker crosses a
-    wide bin too rarely.
+    wide bin too rarely. A small ``rounding`` of the energies lets levels keep closer to edges.
     """
     low, high = float(np.min(seen)), float(np.max(seen))
     span = high - low or step or (abs(low) or 1.0) * 1e-6
@@ -151,7 +169,7 @@ def plan_binning(
         start, stop = low - clearance, low + span + LOPSIDED * clearance
         if bins and max(start, ends[0]) < min(stop, ends[1]):
             start, stop = max(start, ends[0]), min(stop, ends[1])
-    slack = SLACK * (stop - start)
+    slack = min(SLACK * (stop - start), rounding + UNITS_OF_SLACK * max(span, stop - start))
     # Evenly spaced levels can hold what lies on the last edge only by stretching past the others.
     closed = not isinstance(bins, np.ndarray) or np.abs(np.subtract(seen, stop)).min() < slack / 100
     bin_width = (stop - start + closed * (1 + LOPSIDED) * slack) / n_bins

@@ -88,6 +88,67 @@ def test_near_copies_among_the_held_out_rows_are_named():
         JointWangLandauDoS(tol=0.2, random_state=0).fit(X, y, np.arange(13) % 12 == 0)
 
 
+def test_near_copies_hide_levels_of_weighted_errors_too():
+    X, y = with_twins(1, 1e-9)
+    with pytest.warns(ConvergenceWarning, match="Levels such as 1 .* nearly parallel"):
+        WangLandauDoS(classes=[0, 1], random_state=0).fit(X[[0, 12]], y[[0, 0]], [2, 2])
+
+
+@pytest.mark.parametrize("ends", [(10, 35), (35, 60)])
+def test_a_range_does_not_hide_a_wedge_that_fills_its_levels(ends):
+    """The wedge's share of 3e-10 makes ten errors fewer or more, and triples the outer level."""
+    X, y = np.zeros((70, 52)), np.arange(70) < 60
+    X[:50, :50], X[50:, 50], X[50:, 51] = np.eye(50), 1, np.repeat([1e-9, -1e-9], 10)
+    model = WangLandauDoS(weight_values="gaussian", energy_range=ends, tol=0.3, random_state=0)
+    with pytest.warns(ConvergenceWarning, match="outer levels of the range may be too low"):
+        assert not model.fit(X, y).converged_
+    assert model.set_params(energy_range=(30, 40)).fit(X, y).converged_
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_lowest_level_on_repeated_columns_is_right_or_warns(seed):
+    rng = np.random.default_rng(seed)
+    sizes, rows = rng.integers(12, 28, 4), rng.integers(-1000, 1000, (30, 4))
+    y = rows @ rng.normal(size=4) > 0 if seed % 2 else rng.random(30) < 0.5
+    sums = 2 * np.indices(sizes + 1).reshape(4, -1).T - sizes
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        model = WangLandauDoS(tol=0.2, max_steps=10**8, random_state=0)
+        model.fit(np.repeat(rows, sizes, axis=1), y)
+    assert caught or model.dos_.min_energy == ((sums @ rows.T > 0) != y).sum(axis=1).min()
+
+
+def test_a_cliff_on_repeated_columns_warns_unless_its_errors_are_forced():
+    rng = np.random.default_rng(0)
+    X = np.repeat(rng.normal(size=(12, 3)), 21, axis=1)
+    y = X @ np.repeat([1, -1, 1], 21) > 0
+    X, y = np.vstack([X, X[y][:2].sum(axis=0)]), np.r_[y, False]
+    assert WangLandauDoS(tol=0.2, random_state=0).fit(X, y).dos_.min_energy == 1
+    # Real weights fit these rows, so nothing proves that ±1 weights cannot.
+    rows = np.array([[1, 0], [0, 1], [-30, 1]])
+    with pytest.warns(ConvergenceWarning, match="Many weights act alike"):
+        WangLandauDoS(classes=[0, 1], tol=0.2, random_state=0).fit(
+            np.repeat(rows, 21, axis=1), [1, 1, 1]
+        )
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_gaussian_weights_on_columns_of_any_scale_are_right_or_warn(seed):
+    rng = np.random.default_rng(seed)
+    X, y = rng.normal(size=(20, 2)) * [1, 10.0**seed], np.arange(20) % 2
+    angles = np.arctan2(X[:, 1], X[:, 0])
+    cuts = np.sort(np.r_[angles + np.pi / 2, angles - np.pi / 2] % (2 * np.pi))
+    arcs = np.diff(cuts, append=cuts[0] + 2 * np.pi)
+    middles = np.c_[np.cos(cuts + arcs / 2), np.sin(cuts + arcs / 2)]
+    truth = np.bincount(((middles @ X.T > 0) != y).sum(axis=1), arcs, 21) / (2 * np.pi)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        model = WangLandauDoS(weight_values="gaussian", tol=0.2, max_steps=10**7, random_state=0)
+        model.fit(X, y)
+    assert any("too coarse" in str(each.message) for each in caught) == (seed > 3)
+    assert caught or np.abs(z_scores(model.dos_, truth)).max() < 4.5
+
+
 def ordinary_tables():
     digits, labels = load_digits(return_X_y=True)
     pair = np.flatnonzero((labels == 3) | (labels == 8))[:40]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from nets import energies, every_network, flat_weights
 from scipy import stats
-from scipy.special import comb
+from scipy.special import comb, logsumexp
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import hinge_loss, log_loss
 from spins import counts_on, thermal_scores
@@ -305,6 +305,39 @@ def test_the_sampler_puts_ties_on_edges_right_or_warns(floor):
     assert np.abs((dos.entropy[common] - np.log(counts[common])) / dos.entropy_se[common]).max() < 4
     with pytest.warns(UserWarning, match="Move the edges"):
         model.set_params(bins=np.linspace(0, 1, 5)).fit(X, y)
+
+
+@pytest.mark.parametrize("bins", ["auto", np.linspace(0, 14, 701) + 1e-5])
+def test_tied_losses_of_many_networks_lie_between_the_edges_reported(bins):
+    """Four repeated columns leave few distinct losses, each shared by some e^50 networks."""
+    rng = np.random.default_rng(0)
+    sizes, rows, y = np.array([19, 27, 22, 25]), rng.choice([-1.0, 1], (12, 4)), np.arange(12) % 2
+    on = np.indices(sizes + 1).reshape(4, -1).T
+    margins = (2 * on - sizes) @ rows.T * (2 * y - 1) / np.sqrt(sizes.sum())
+    losses, counts = np.maximum(1 - margins, 0).mean(axis=1), comb(sizes, on).prod(axis=1)
+    scores = []
+    for seed in range(12 if isinstance(bins, str) else 2):
+        model = WangLandauDoS(loss="hinge", bins=bins, min_log_probability=-20, random_state=seed)
+        dos = model.fit(np.repeat(rows, sizes, axis=1), y).dos_
+        truth = np.histogram(losses, dos.bin_edges, weights=counts)[0]
+        common = np.isfinite(dos.entropy) & (truth > 1e-4 * truth.sum())
+        scores.append((dos.entropy[common] - np.log(truth[common])) / dos.entropy_se[common])
+    assert np.abs(np.concatenate(scores)).max() < 5
+
+
+@pytest.mark.slow
+def test_cold_averages_of_a_loss_have_no_error_bar_without_the_ground_state():
+    rng = np.random.default_rng(6)
+    sizes, rows = rng.integers(8, 16, 4), rng.normal(size=(12, 4)) / 2
+    on = np.indices(sizes + 1).reshape(4, -1).T
+    sums = (2 * on - sizes) @ rows.T / np.sqrt(sizes.sum())
+    y = sums[rng.integers(len(sums))] > 0
+    losses = np.logaddexp(0, -sums * (2 * y - 1)).mean(axis=1)
+    truth = logsumexp(-2400 * losses, b=comb(sizes, on).prod(axis=1))
+    for seed in range(3, 13):
+        model = WangLandauDoS(loss="log_loss", random_state=seed)
+        state = model.fit(np.repeat(rows, sizes, axis=1), y).dos_.thermodynamics(2400)
+        assert abs(state.log_partition - truth) < 4 * state.log_partition_se
 
 
 def test_the_heavy_tail_of_a_deep_loss_is_kept():

@@ -22,6 +22,7 @@ kernels = load_kernels("networks._general._kernels")
 
 # Steps of a Gaussian weight run from about a tenth of what a margin allows, up to this.
 LARGEST_STEP = 3.0
+LOG_ROUNDING = 3e-7  # of the kernel's log loss
 ALMOST_ONE = 1 - 2.0**-50  # added before truncation, it rounds all but 0 up
 
 
@@ -70,7 +71,7 @@ class GeneralModel(BinnedModel):
             variables += [Variable(n_bins, parameters=(index,)) for index in (1, 2)]
         self.clips, self.largest_cost = np.array(clips, np.float64), 2 * LARGEST_COST - 1
         self.variables = CollectiveVariables.of(variables, self.n_values, n_parts=levels.n_parts)
-        self.rounding = levels.unit + 3e-7 * self.layout.log_loss
+        self.rounding = levels.unit + LOG_ROUNDING * self.layout.log_loss
 
     def _hinge(self) -> tuple[float, float, int]:
         data, probes = self.data, self.draw(np.random.default_rng(0), 8)
