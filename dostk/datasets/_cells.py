@@ -3,7 +3,7 @@
 import re
 import unicodedata
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +31,7 @@ class Sheet(NamedTuple):
     written: Callable[[list[int]], pd.DataFrame] | None = None  # columns of a text, as spelled
     decimal: str = "."  # the mark by which pandas has read a text
     labels: Array | None = None  # where the format keeps them apart
+    empty: Sequence[int] = ()  # lines among the rows that hold only delimiters
 
     def place(self, row: int, column: int) -> str:
         name = f" ({self.names[column]!r})" if self.names and self.names[column] else ""

@@ -15,6 +15,8 @@ from dostk.datasets._text import ASK
 
 INDEX_NAMES = ("index", "level_0", "id", "row")
 LABEL_NAMES = ("class", "label", "target", "kind", "category", "species")
+TOTAL = re.compile(r"((grand|sub) ?)?(totals?|sum):?")
+SUMMARY = re.compile(r"\b((sub)?totals?|sums?|all|overall|means?|averages?)\b")
 MOST_COUNTED_CLASSES = 26  # one row each, as in a table of prototypes
 
 Column = str | int
@@ -136,25 +138,28 @@ def read_bits(sheet: Sheet, columns: list[int]) -> Sheet:
     if sheet.written is None or len(columns) != 1:
         return sheet
     words = sheet.written(columns)[columns[0]].str.strip()
-    if not (words.str.fullmatch("[01]+").all() and words.str.match(r"0.|.{16}").any()):
+    words = words[~words.str.lower().isin(MISSING)]
+    sound = words.str.fullmatch("[01]+")
+    if not words[sound].str.match(r"0.|.{16}").any():
         return sheet
     lengths = words.str.len()
-    if (uneven := lengths != lengths.mode()[0]).any():
-        line = uneven.idxmax()
-        raise ValueError(
-            f"line {line} has {lengths[line]} bits, and most have {lengths.mode()[0]}."
-        )
+    usual = lengths.mode()[0]
+    if not sound.all():
+        if usual < 4 or sound.mean() <= 0.5:  # numbers padded with zeros
+            return sheet
+        line = sound.idxmin()
+        raise ValueError(f"line {line}: {words[line][:40]!r} is not a row of bits, as others are.")
+    for line in lengths.index[lengths != usual][:1]:
+        raise ValueError(f"line {line} has {lengths[line]} bits, and most have {usual}.")
     bits = np.frombuffer("".join(words).encode(), np.uint8).reshape(len(words), -1) - ord("0")
-    return Sheet(pd.DataFrame(bits, words.index), [], sheet.unit)
+    cells = pd.DataFrame(bits, words.index).reindex(sheet.cells.index)
+    return Sheet(cells, [], sheet.unit, empty=sheet.empty)
 
 
 def read_labels(sheet: Sheet, target: int | None) -> tuple[Array | None, Array | bool]:
     """Return the labels as the file has them, and which are missing."""
     if target is not None and sheet.written:
         words = sheet.written([target])[target].str.strip()
-        last = words.iloc[-1]
-        if key(last).rstrip(":") in ("total", "totals", "sum") and (words == last).sum() == 1:
-            raise ValueError(f"{sheet.place(-1, target)}: this looks like a row of totals.")
         return words.to_numpy(object), words.str.lower().isin(MISSING - {*"-.", "none"}).to_numpy()
     y = sheet.labels if target is None else sheet.cells[target].to_numpy()
     if y is None:
@@ -163,6 +168,20 @@ def read_labels(sheet: Sheet, target: int | None) -> tuple[Array | None, Array |
     if y.dtype.kind not in "biufSU" or y.ndim != 1:
         raise ValueError(f"its labels have the type {y.dtype}, neither numbers nor text.")
     return y.astype(str) if y.dtype.kind == "S" else y, y.dtype.kind == "f" and ~np.isfinite(y)
+
+
+def refuse_totals(sheet: Sheet, X: Array, features: list[int], target: int | None) -> None:
+    """The last row is one of totals if its label says so, or another cell and its numbers do."""
+    for column in sorted({*_text_columns(sheet.cells)} - {*features}):
+        last = sheet.cells[column].iloc[-1]
+        word = key(str(last))
+        if not SUMMARY.search(word) or (sheet.cells[column] == last).sum() > 1:
+            continue
+        sums = np.nansum(X[:-1], axis=0)
+        adds_up = any(np.allclose(X[-1] * n, sums, 0.02) for n in (1, len(X) - 1))
+        adds_up &= len(X) > 2 and np.count_nonzero(X[:-1]) > 3  # or else it may be chance
+        if adds_up or (column == target and TOTAL.fullmatch(word)):
+            raise ValueError(f"{sheet.place(-1, column)}: this looks like a row of totals.")
 
 
 def doubt_first_row(sheet: Sheet, X: Array, words: Array | None, target: int) -> None:

@@ -23,7 +23,10 @@ from dostk.datasets._idx import GZIP_ERRORS, GZIP_MAGIC, MAX_BYTES, name_imposto
 
 MAX_TEXT_BYTES = 2**30
 ENCODINGS = ["utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "cp1252", "latin_1"]
-LIBSVM = re.compile(r"(\s*#.*\n)*(\s*[-+.,\d]+ *\n)*\s*[-+.,\de]+( +(\d+|qid):\S+)+ *(#.*)?(\n|$)")
+LIBSVM = re.compile(
+    r"(\s*#.*\n)*(\s*[-+.,\d]+ *\n)*\s*[-+.,\de]+([ \t]+(\d+|qid):\S+)+[ \t]*(#.*)?(\n|$)"
+)
+TIME_OF_DAY = re.compile(r"([2-9]|[012]\d)(:[0-5]\d)+")
 ARFF_DATA = re.compile(r"^[ \t]*@data\b.*", re.IGNORECASE | re.MULTILINE)
 
 logger = logging.getLogger("dostk")
@@ -92,12 +95,25 @@ def _read_matlab(file: Any, head: bytes) -> dict[str, Any]:
             "save(name, '-v7'), or read it with h5py."
         )
     try:
-        check_limit("values", sum(math.prod(v[1]) for v in matlab.whosmat(file)), MAX_BYTES // 8)
+        shapes = {name: shape for name, shape, _ in matlab.whosmat(file)}
+        check_limit("values", sum(map(math.prod, shapes.values())), MAX_BYTES // 8)
         variables = matlab.loadmat(file, simplify_cells=True, spmatrix=False)
     except (*DAMAGE, matlab.MatReadError) as error:
         raise ValueError(f"its MATLAB data cannot be read ({error}).") from error
     flat = pd.json_normalize({k: v for k, v in variables.items() if not k.startswith("__")})
-    return {k: v[0] if sparse.issparse(v[0]) else np.asarray(v[0]) for k, v in flat.items()}
+    arrays = {k: v[0] if sparse.issparse(v[0]) else np.asarray(v[0]) for k, v in flat.items()}
+    for name, array in arrays.items():
+        if array.dtype.kind == "U":  # MATLAB pads the rows of a matrix of characters
+            arrays[name] = np.char.rstrip(array)
+        elif array.ndim == 1 and shapes.get(name) == (array.size, 1):
+            arrays[name] = array[:, None]
+    return arrays
+
+
+def is_libsvm(text: str) -> bool:
+    head = text[:10_000].lstrip()
+    pairs = (word for word in head.split()[:100] if ":" in word)
+    return bool(LIBSVM.match(head)) and not all(map(TIME_OF_DAY.fullmatch, pairs))
 
 
 def read_libsvm(text: str) -> Sheet:
@@ -108,8 +124,11 @@ def read_libsvm(text: str) -> Sheet:
     return sheet_of_arrays({"X": X, "y": y if (y % 1).any() else y.astype(int)}, "X", "y", False)
 
 
-def arff_as_csv(text: str) -> str:
-    """Keep the lines' numbers. SciPy reads the header alone, for it cuts long rows short."""
+def arff_as_csv(text: str) -> tuple[str, str]:
+    """Return a table with the same line numbers, and its delimiter.
+
+    SciPy reads the header alone, for it cuts long rows short.
+    """
     head, rows = ARFF_DATA.split(re.sub(r"(?m)^[ \t]*%.*", "", text), maxsplit=1)
     if re.match(r"\s*{", rows):
         raise ValueError("sparse ARFF is not read. Save it as dense ARFF or in libsvm's format.")
@@ -118,8 +137,11 @@ def arff_as_csv(text: str) -> str:
         names = arff.loadarff(io.StringIO(re.sub(r"(?m)^\s+", "", types) + "@data\n"))[1].names()
     except (*DAMAGE, StopIteration) as error:
         raise ValueError(f"its ARFF header cannot be read ({error}).") from error
-    rows = re.sub(r"(?m)(^|[,\t]) *'((?:[^'\\\n]|\\.)*)'", r'\1"\2"', rows).replace("\\'", "'")
-    return "\n" * head.count("\n") + ",".join(f'"{name}"' for name in names) + rows
+    rows = re.sub(r"(?m)(^|[,\t ]) *'((?:[^'\\\n]|\\.)*)'", r'\1"\2"', rows).replace("\\'", "'")
+    first = re.sub(r'".*?"', "x", rows.lstrip().partition("\n")[0]).strip()
+    mark = next((mark for mark in ",\t" if first.count(mark) == len(names) - 1), None)
+    mark = mark or ("," if "," in first else " ")
+    return "\n" * head.count("\n") + mark.join(f'"{name}"' for name in names) + rows, mark
 
 
 def sheet_of_arrays(arrays: dict[str, Any], name: str | None, label: Any, transpose: bool) -> Sheet:

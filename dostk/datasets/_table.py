@@ -112,14 +112,14 @@ def _open(path: Path, options: Any, clean: Callable[[str], str]) -> Sheet:
     if options.array is not None:
         raise ValueError("it is text, so there is no array to pick.")
     text = clean(re.sub(r"(?m)^.*$", "", content, count=skip) if skip else content)
-    if delimiter is None and _formats.LIBSVM.match(text[:10_000].lstrip()):
+    if delimiter is None and _formats.is_libsvm(text):
         if str(label) not in ("None", "0", "-1", "label", "y") or options.transpose:
             raise ValueError("it is in libsvm's format, where each line starts with its label.")
         return _formats.read_libsvm(text)
     if "@" in text and "@attribute" in text[:100_000].lower() and _formats.ARFF_DATA.search(text):
-        text, header, delimiter = _formats.arff_as_csv(text), True, None
+        (text, delimiter), header = _formats.arff_as_csv(text), True
     wanted = {key(name) for name in (label, *_ignored(options)) if isinstance(name, str)}
-    return read_text(text, wanted, header, delimiter, options.transpose)
+    return read_text(text, wanted, header, delimiter, options.decimal, options.transpose)
 
 
 def _table_of(sheet: Sheet, options: Any) -> Table:
@@ -127,9 +127,16 @@ def _table_of(sheet: Sheet, options: Any) -> Table:
     label = options.label if sheet.labels is None else None
     features, target = _columns.choose_columns(sheet, label, _ignored(options), options.index)
     y, unlabelled = _columns.read_labels(sheet, target)
-    if (rows := _columns.read_bits(sheet, features)) is not sheet:
-        features = [*rows.cells]
+    rows = _columns.read_bits(sheet, features)
+    features = features if rows is sheet else [*rows.cells]
     X, decimal = _columns.read_features(rows, features, options.decimal)
+    if rows.written:
+        _columns.refuse_totals(sheet, X, features, target)
+    if sheet.empty and options.missing == "keep":
+        message = (
+            f"Left out line {name_runs(sheet.empty)}, all empty; NA in its cells would keep it."
+        )
+        warnings.warn(message, UserWarning, stacklevel=4)
 
     gaps = np.zeros(len(X), bool) | unlabelled
     if X.dtype.kind == "f" and not np.isfinite(X).all():

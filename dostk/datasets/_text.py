@@ -28,18 +28,27 @@ logger = logging.getLogger("dostk")
 
 
 def read_text(
-    text: str, wanted: set[str], header: bool | None, delimiter: str | None, transpose: bool
+    text: str,
+    wanted: set[str],
+    header: bool | None,
+    delimiter: str | None,
+    decimal: str | None,
+    transpose: bool,
 ) -> Sheet:
     """``wanted`` are lower-case names of columns that the caller expects, which mark a header."""
     if declared := re.match(r'\s*"?sep=(.)"?\n', text):
         text, delimiter = re.sub(".", "", declared[0]) + text[declared.end() :], declared[1]
     lines = text.split("\n")
-    delimiter = delimiter or _choose_delimiter(lines)
+    if delimiter and delimiter not in f" {text}" and not any(map(_is_datum, map(str.strip, lines))):
+        raise ValueError(f"it has no {delimiter!r}, which was given as the delimiter.")
+    delimiter = delimiter or _choose_delimiter(lines, decimal)
     if delimiter in (" ", WIDE_GAP):
         lines, delimiter = [_tidy(line, delimiter) for line in lines], _single(delimiter)
     records = _records(lines, delimiter)
+    empty = [n for n, line in records.items() if not line.lstrip(f'{delimiter} \t"\u00a0')]
+    empty = [n for n in empty if records.pop(n).strip(" ")]
     if transpose:
-        records, delimiter = _transposed(records, delimiter), "\t"
+        records, delimiter, empty = _transposed(records, delimiter), "\t", []
     sample = {n: _split(records[n], delimiter) for n in [*records][:SAMPLE_LINES]}
     shape = _Shape(list(sample.values()))
     first, names = shape.find_header(sample, wanted, header)
@@ -87,7 +96,7 @@ def read_text(
     as_text += [c for c, cells in enumerate(columns) if len(cells[0]) > 30]
     table = parse([*range(width)], as_text)
     unit = "after transposing, line" if transpose else "line"
-    return Sheet(table, names, unit, written, decimal)
+    return Sheet(table, names, unit, written, decimal, empty=[n for n in empty if n > first])
 
 
 def _split(line: str, delimiter: str) -> Row:
@@ -109,10 +118,12 @@ def _tidy(line: str, delimiter: str) -> str:
     return line.strip().replace("\t", " ") if delimiter == " " else line
 
 
-def _choose_delimiter(lines: list[str]) -> str:
+def _choose_delimiter(lines: list[str], decimal: str | None) -> str:
     """Return the one that makes most cells numbers and, after that, most lines equally long."""
     lines = [line[:2000] for line in lines[: 4 * SAMPLE_LINES] if line.strip()][:SAMPLE_LINES]
     lines = [line for line in lines if not line.lstrip().startswith("#")] or lines
+    if decimal == "," and {is_number(line.strip()) for line in lines if "," in line} == {True}:
+        return "\t"
 
     def merit(delimiter: str) -> tuple[float, int]:
         if delimiter.strip() and not any(delimiter in line for line in lines):
@@ -131,7 +142,7 @@ def _choose_delimiter(lines: list[str]) -> str:
 
 
 def _records(lines: list[str], delimiter: str) -> Lines:
-    """Join the lines that a quoted cell spans, and drop those that hold nothing."""
+    """Join the lines that a quoted cell spans."""
     records = dict(enumerate(lines, 1))
     if any('"' in line and line.count('"') % 2 for line in lines):
         reader = csv.reader([*lines, ""], delimiter=delimiter, skipinitialspace=True)
@@ -148,8 +159,7 @@ def _records(lines: list[str], delimiter: str) -> Lines:
                     f"line {start + 1} leaves a quote open, which takes in later rows."
                 )
         records = {start + 1: "\n".join(lines[start:end]) for start, end in pairwise(ends)}
-    blank = f'{delimiter} \t"\u00a0'
-    return {n: line for n, line in records.items() if line.lstrip(blank)}
+    return records
 
 
 def _transposed(records: Lines, delimiter: str) -> Lines:
@@ -218,11 +228,19 @@ class _Shape:
         filled = [cell for cell in cells if cell]
         values = [self.is_value(cells[c]) for c in self.numeric if c < len(cells) and cells[c]]
         wide = self.width - 1 <= _used(cells) <= (self.width + 1 if named else room or self.width)
-        wordy = (
-            2 * sum(map(_is_value, filled)) < len(filled) >= max(min(self.width, 2), self.width / 2)
-        )
+        least = 1 if not cells[0] and 1 in self.numeric else min(self.width, 2)  # after an index
+        wordy = 2 * sum(map(_is_value, filled)) < len(filled) >= max(least, self.width / 2)
         wordy &= 2 * sum(values) < max(len(values), 1)
         return wide and (named or (wordy and not self.words.intersection(enumerate(cells))))
+
+    def end_of_notes(self, sample: dict[int, Row], wanted: set[str]) -> int:
+        """Notes such as ``Subject,12`` look like rows, but an empty line parts them from names."""
+        for n, cells in sample.items():
+            if is_number(cells[0]):
+                break
+            if wanted & {cell.lower() for cell in cells} and not self.is_row(cells):
+                return 0 if n - 1 in sample else n
+        return 0
 
     def find_header(
         self, sample: dict[int, Row], wanted: set[str], header: bool | None
@@ -230,7 +248,8 @@ class _Shape:
         """Return the line of the first row, and the names."""
         rows = {n: cells for n, cells in sample.items() if not self.is_comment(cells)}
         rows = {n: cells for n, cells in rows.items() if not RULE.fullmatch(" ".join(cells))}
-        sound = next((n for n, cells in rows.items() if self.is_row(cells)), max(sample) + 1)
+        top = self.end_of_notes(sample, wanted)
+        sound = next((n for n in rows if n > top and self.is_row(rows[n])), max(sample) + 1)
         # NumPy writes its header as a comment.
         above = {
             n: cells if n in rows else [*filter(None, [cells[0].lstrip("# ")]), *cells[1:]]
@@ -241,17 +260,24 @@ class _Shape:
         named = {n for n, cells in above.items() if wanted & {cell.lower() for cell in cells}}
         headings = [n for n, cells in above.items() if self.is_heading(cells, n in named, room)]
         # Below a header, a line with a value is a row, whatever follows it.
-        valued = (n for n in rows if n > min(headings, default=n) and self.has_value(rows[n]))
+        valued = (
+            n for n in rows if n > max(top, min(headings, default=n)) and self.has_value(rows[n])
+        )
         end = 0 if header is False else next(valued, sound)
         headings = [n for n in headings if n < end or (n == end and n in named)]
 
         def may_be_row(cells: Row) -> bool:
             """A faulty row must be reported, not passed over as a title."""
+            bare = len(cells) >= self.width and not any(cells[c] for c in self.numeric)
+            if bare and (headings or (not cells[0] and cells[self.width - 1])):
+                return True
             cells, n_values = cells[: _used(cells)], sum(map(self.is_value, cells))
             if len(cells) >= self.width and (header is False or self.words & {*enumerate(cells)}):
                 return True
             enough = 2 * n_values >= len(cells) or (n_values and len(cells) >= self.width - 1)
-            starts = len(cells) > 2 or (len(cells) > 1 and self.is_value(cells[0]))
+            starts = len(cells) > 2 or (
+                len(cells) > 1 and (not cells[0] or self.is_value(cells[0]))
+            )
             return bool(n_values if headings else enough and starts)
 
         start = max(headings, default=0)
@@ -269,7 +295,11 @@ class _Shape:
             message = f"Lines {headings} hold no numbers, so they were all read as the header."
             warnings.warn(message, UserWarning, stacklevel=5)
         names = above[chosen][: max(_used(above[chosen]), self.width)]
-        # R writes no heading for its row names.
+        # R writes no heading for its row names, but a title may have as many words.
+        counts = all(rows[n][0] == str(count) for count, n in enumerate(body, 1))
+        if len(names) < self.width and 0 in self.numeric and not (header or counts or named):
+            message = f"Line {chosen} was read as a header, and column 1 as row names. {ASK}"
+            warnings.warn(message, UserWarning, stacklevel=5)
         return body[0], [""] * (self.width - len(names)) + names
 
 
@@ -281,6 +311,8 @@ def _is_numeric_header(
         if cell.lower() in wanted and not is_number(cell):
             return all(row[column : column + 1] != [cell] for row in rest)
     numbers = [cell for cell in first if is_number(cell)]
+    if first == ["", "0"]:
+        return True
     if len(numbers) < 2 or numbers != [str(n) for n in range(len(numbers))] or not rest:
         return False
     if not first[0] or not all(is_number(first[c]) for c in numeric if c < len(first)):

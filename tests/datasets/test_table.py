@@ -50,6 +50,8 @@ SAME = {
     "aligned, with spaces in names": FRAME.add_prefix("size ").to_string(index=False, col_space=9),
     "markdown": "|a|b|c|kind|\n|---|---|---|---|\n|" + BODY.replace(",", "|").replace("\n", "|\n|"),
     "arff": ARFF + BODY.replace("cat", "'cat'") + "%7,7,7,cat\n",
+    "arff with tabs": ARFF + BODY.replace("cat", "'cat'").replace(",", "\t"),
+    "arff with spaces": ARFF + BODY.replace("cat", "'cat'").replace(",", " "),
     "gzip": gzip.compress(CLEAN.encode(), mtime=0),
 }
 
@@ -83,12 +85,20 @@ def test_tables_as_people_save_them(name, tmp_path):
         (CLEAN.replace("dög", ""), "line 3, column 4.*label is missing"),
         (CLEAN.replace("dög", "dög,5"), "line 3, column 5"),
         (CLEAN + "8.75,2,29,Total\n", "line 5.*totals"),
+        (CLEAN + "9,9,9,Grand Total\n", "line 5.*totals"),
+        (CLEAN + "2.92,0.667,9.67,Mean\n", "line 5.*totals"),
+        (FRAME.to_csv() + "All,8.75,2.001,29,cat\n", "line 5, column 1.*totals"),
         ("a;b\n1,234;x\n2,500;y\n", "line 2, column 1.*decimals or thousands"),
         ("a;b\n1,5;x\n2.5;y\n", "line 3, column 1.*another decimal mark"),
         ("0,1,2\n1,1,0\n2,0,1\n", "line 1 may be a header"),
         (",3.0,a\n" + "4.9,3.0,b\n" * 3, "line 1, column 1.*missing"),
         ("5.1,,,,cat\n" + "4.9,3,1,2,cat\n" * 3, "line 1, column 2.*missing"),
         ("p,q,y\n,,b\n" + "4.9,3.0,b\n" * 3, "line 2, column 1.*missing"),
+        ("p,q,y\n,,c\n" + "4.9,3.0,b\n" * 3, "line 2, column 1.*missing"),
+        (",,c\n" + "4.9,3.0,b\n" * 3, "line 1, column 1.*missing"),
+        (",7\n" + "4.9,3\n" * 3, "line 1, column 1.*missing"),
+        ("0101,a\n1100,b\n0021,a\n", "line 3: '0021' is not a row of bits"),
+        ("0101,a\nNA,b\n0011,a\n", "line 2, column 1.*missing"),
         ("1.o,a\n2,b\n3,a\n4,b\n", "line 1, column 1: '1.o'"),
         ("400,410,class\n.5,.2,0\n.3,.4,1\n.3,.4,0\n", "line 1, column 3.*may be a header"),
         ("400,410,class\n" + "0.5,0.2,a\n0.3,0.4,b\n" * 3, "line 1, column 3.*may be a header"),
@@ -186,6 +196,35 @@ def test_bits_and_answers(width, tmp_path):
     assert read("10\n11\n100\n", tmp_path)[0].tolist() == [[10], [11], [100]]
 
 
+def test_rows_with_nothing_in_them(tmp_path):
+    with pytest.warns(UserWarning, match="Left out 1 of 3 rows.*line 3"):
+        rows = read("bits,c\n0101,a\nNA,a\n1100,b\n", tmp_path, label="c", missing="drop")[0]
+    assert rows.tolist() == [[0, 1, 0, 1], [1, 1, 0, 0]]
+    with pytest.warns(UserWarning, match="Left out line 3, all empty"):
+        assert len(read("a,b\n0,1\n,\n1,1\n", tmp_path, missing="keep")[0]) == 2
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        (pd.Series([1.5, 2.25, 3], name="p").to_csv(), {}),
+        (pd.Series([1.5, 2.25, 3]).to_csv(), {}),
+        ("x\n1,5\n2,25\n3\n", {"decimal": ","}),
+        ("1.5 12:30\n2.25 9:45\n3 13:10\n", {"ignore": 1}),
+        ("1\t1:1.5\n0\t1:2.25\n1\t1:3\n", {}),
+        ("Subject,12\nSession,3\n\ncond,rt\na,1.5\nb,2.25\na,3\n", {"label": "cond"}),
+        ("word,p\nof,1.5\nto,2.25\nall,3\n", {"ignore": "word"}),
+    ],
+)
+def test_tables_of_one_feature(text, options, tmp_path):
+    assert read(text, tmp_path, **options)[0].tolist() == [[1.5], [2.25], [3]]
+
+
+def test_a_delimiter_that_the_file_lacks_is_named(tmp_path):
+    with pytest.raises(ValueError, match=r"has no '\\t', which was given"):
+        read(CLEAN, tmp_path, delimiter="\t")
+
+
 def test_a_first_column_of_labels_is_no_index(tmp_path):
     unnamed = read("a,b\n" + "oak,1,2\npine,3,4\n" * 2, tmp_path, label=0)
     assert (unnamed[0].shape, unnamed[1].tolist()) == ((4, 2), ["oak", "pine"] * 2)
@@ -203,6 +242,7 @@ def test_a_first_column_of_labels_is_no_index(tmp_path):
     [
         ("400,410,fruit\n" + "0.5,0.2,a\n0.3,0.4,b\n" * 3, -1, "Line 1 was read as a row"),
         ("400,410,420\n" + "0.5,0.2,0.1\n" * 6, None, "Line 1 was read as a row"),
+        ("My data\n3 17 29\n28 20 14\n", None, "column 1 as row names"),
         ("a,b,kind\nlow,low,bird\n1,2,cat\n", -1, r"Lines \[1, 2\] hold no numbers"),
         ("".join(f"{row},0.5\n" for row in range(9)), None, "Left out column 1"),
     ],
@@ -233,3 +273,5 @@ def test_files_of_other_programs(tmp_path):
     savemat(tmp_path / "m.mat", variables | {"thin": sparse.csc_array(X)})
     assert lists("m.mat", label="kind", array="run.rows", transpose=True) == (X, Y)
     assert lists("m.mat", label="kind", array="thin") == (X, Y)
+    savemat(tmp_path / "m.mat", {"X": [[1], [2]], "other": np.eye(2), "y": ["ox", "bird"]})
+    assert lists("m.mat", label="y") == ([[1], [2]], ["ox", "bird"])
