@@ -178,8 +178,8 @@ def refuse_totals(sheet: Sheet, X: Array, features: list[int], target: int | Non
         if not SUMMARY.search(word) or (sheet.cells[column] == last).sum() > 1:
             continue
         sums = np.nansum(X[:-1], axis=0)
-        adds_up = any(np.allclose(X[-1] * n, sums, 0.02) for n in (1, len(X) - 1))
-        adds_up &= len(X) > 2 and np.count_nonzero(X[:-1]) > 3  # or else it may be chance
+        is_telling = len(X) > 2 and np.count_nonzero(X[:-1]) > 3  # or else it may be chance
+        adds_up = is_telling and any(np.allclose(X[-1] * n, sums, 0.02) for n in (1, len(X) - 1))
         if adds_up or (column == target and TOTAL.fullmatch(word)):
             raise ValueError(f"{sheet.place(-1, column)}: this looks like a row of totals.")
 

@@ -124,12 +124,13 @@ def test_a_cliff_on_repeated_columns_warns_unless_its_errors_are_forced():
     y = X @ np.repeat([1, -1, 1], 21) > 0
     X, y = np.vstack([X, X[y][:2].sum(axis=0)]), np.r_[y, False]
     assert WangLandauDoS(tol=0.2, random_state=0).fit(X, y).dos_.min_energy == 1
-    # Real weights fit these rows, so nothing proves that ±1 weights cannot.
-    rows = np.array([[1, 0], [0, 1], [-30, 1]])
-    with pytest.warns(ConvergenceWarning, match="Many weights act alike"):
-        WangLandauDoS(classes=[0, 1], tol=0.2, random_state=0).fit(
-            np.repeat(rows, 21, axis=1), [1, 1, 1]
-        )
+    # One such table in some 300 has solutions, but e^16 times fewer than networks with one error.
+    rng = np.random.default_rng(262)
+    rows = rng.normal(size=(30, 4))
+    y, sums = rows @ rng.normal(size=4) > 0, 2 * np.indices([21] * 4).reshape(4, -1).T - 20
+    assert ((sums @ rows.T > 0) == y).all(axis=1).any()
+    with pytest.warns(ConvergenceWarning, match="Levels below 1 .* Many weights act alike"):
+        WangLandauDoS(tol=0.2, random_state=0).fit(np.repeat(rows, 20, axis=1), y)
 
 
 @pytest.mark.parametrize("seed", range(6))
