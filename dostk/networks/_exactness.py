@@ -25,6 +25,8 @@ TIER_ROUNDING = 2.0**12
 N_PROBES = 1024
 PROBE_ENTRIES = 2**18
 PROBING_WORK = 10**8
+# Smaller products avoid BLAS, whose threads would spin for longer than a small fit takes.
+LEAST_THREADED = 2 * 10**7
 # Sampling is not misled by a row unless it misjudges this many of the probes.
 LEAST_MISJUDGED = 3
 MOST_TRIED_DIRECTLY = 5000
@@ -160,7 +162,8 @@ def _meant_sums(real: Array, forms: Array) -> Array:
 
 def _wrong(real: Array, integers: Array, forms: Array) -> Array:
     """Mark, by row and form, the sums whose sign rounding has changed."""
-    sums = integers.astype(np.float64) @ forms.T
+    factors = integers.astype(np.float64), forms.astype(np.float64)
+    sums = np.einsum("ij,kj->ik", *factors, optimize=integers.size * len(forms) > LEAST_THREADED)
     # Over many entries, rounding errors add up at random.
     reach = np.minimum(np.abs(forms).sum(axis=1), 7 * np.linalg.norm(forms, axis=1))
     near = (np.abs(sums) <= ROUNDING * reach) | _are_tiered(real, integers)[:, None]
