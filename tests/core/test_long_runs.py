@@ -201,6 +201,7 @@ def test_a_warm_start_has_its_own_checkpoint(tmp_path):
     assert twice(tmp_path).resumed_from_step_ == 300
 
 
+@pytest.mark.slow
 def test_a_cluster_gives_the_same_result_when_a_worker_dies():
     distributed = pytest.importorskip("distributed")
     local = {
@@ -229,6 +230,7 @@ def test_a_cluster_gives_the_same_result_when_a_worker_dies():
 
 
 @pytest.mark.parametrize("ending", ["signal", "max_time"])
+@pytest.mark.slow
 def test_a_run_can_be_ended_when_its_cluster_has_lost_every_worker(ending, tmp_path):
     distributed = pytest.importorskip("distributed")
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}

@@ -15,6 +15,7 @@ from dostk.datasets import make_random_labels, make_teacher
 from dostk.systems import Custom
 
 
+@pytest.mark.slow
 def test_rows_far_from_the_origin_against_enumeration():
     rng, scores = np.random.default_rng(0), []
     for seed in range(40):

@@ -129,6 +129,7 @@ def test_a_cold_glass_warns_and_has_no_error_bar(monkeypatch):
         assert model.entropy_se_ == np.inf
 
 
+@pytest.mark.slow
 def test_one_hot_columns_converge():
     rng = np.random.default_rng(0)
     categories = np.stack([rng.choice(4, 20_000, p=p) for p in rng.dirichlet([2] * 4, 8)], axis=1)

@@ -112,7 +112,7 @@ def test_bad_parameters_are_named(couplings, fields, cause):
         PairwiseIsing.from_parameters(couplings, fields)
 
 
-@pytest.mark.parametrize("method", ["exact", "pcd"])
+@pytest.mark.parametrize("method", ["exact", pytest.param("pcd", marks=pytest.mark.slow)])
 def test_missing_values_are_summed_out(method):
     """Whether a spin is missing depends on the first, so dropping rows would be biased."""
     rng, every = np.random.default_rng(2), states(4)

@@ -98,6 +98,7 @@ def test_a_thin_cone_of_gaussian_solutions():
 
 
 @pytest.mark.parametrize("bins", ["auto", 12])
+@pytest.mark.slow
 def test_a_gaussian_loss_down_to_its_floor(bins):
     """With one row, the log loss is a falling function of a normal number."""
     levels, thermal = [], []

@@ -41,8 +41,8 @@ def test_beales_counts():
 @pytest.mark.parametrize(
     ("side", "tol", "n_runs", "n_windows"),
     [
-        (16, 0.1, 24, 1),
         (8, 0.1, 24, 3),
+        pytest.param(16, 0.1, 24, 1, marks=pytest.mark.slow),
         pytest.param(32, 0.1, 24, 1, marks=pytest.mark.slow),
     ],
 )

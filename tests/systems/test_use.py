@@ -300,6 +300,7 @@ def test_saved_fits_work_as_before(system, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_cluster_gives_the_same_result():
     distributed = pytest.importorskip("distributed")
     local = dict.fromkeys(["dashboard_address", "worker_dashboard_address"], "127.0.0.1:0")
