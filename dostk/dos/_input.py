@@ -12,7 +12,7 @@ from sklearn.utils.validation import _check_sample_weight, check_is_fitted, vali
 from dostk._simd.arrays import Array
 from dostk._validation.checks import check_int, check_option, check_real, index_labels
 from dostk.networks import _options
-from dostk.networks._exactness import probe, warn_of_coarse_weights
+from dostk.networks._exactness import probe, warn_of_blurred_columns, warn_of_coarse_weights
 from dostk.networks._general.architecture import Architecture
 from dostk.networks._general.data import LOSSES, GeneralData, make_general_data
 from dostk.networks._limits import check_size
@@ -130,6 +130,7 @@ def read_problem(estimator: Any, X: ArrayLike, y: ArrayLike, sample_weight: Any)
             stacklevel=4,
         )
     rows = rows if rows.dtype in FLOATS else rows.astype(np.float64)
+    warn_of_blurred_columns(rows)
     weights = _check_sample_weight(sample_weight, rows, dtype=np.float64, ensure_non_negative=True)
     return Problem(
         architecture, rows, labels, classes, estimator.loss, weights, estimator.class_weight

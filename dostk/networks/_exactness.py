@@ -16,7 +16,7 @@ import numpy as np
 from dostk._simd.arrays import Array, row_batches
 from dostk._validation.checks import name_runs
 from dostk.networks._general.architecture import GAUSSIAN_UNIT, Architecture
-from dostk.networks._general.arithmetic import GRID_NORM, are_whole, snap_faithfully
+from dostk.networks._general.arithmetic import GRID_NORM, SAME_NUMBER, are_whole, snap_faithfully
 
 # Rounding moves an entry by at most this.
 ROUNDING = 1.5
@@ -47,6 +47,21 @@ class Misjudged(NamedTuple):
                 UserWarning,
                 stacklevel=stacklevel + 1,
             )
+
+
+def warn_of_blurred_columns(X: Array) -> None:
+    """Warn if columns can cancel, and leave only what passes for rounding errors to decide."""
+    low, high = X.min(axis=0) / 2, X.max(axis=0) / 2
+    flat = high - low < SAME_NUMBER * np.abs(high)
+    blurred = np.flatnonzero(flat & (low < high))
+    blurred = blurred[~are_whole(X[:, blurred].T)]
+    if len(blurred) and flat.sum() > 1:
+        warnings.warn(
+            f"Columns {name_runs(blurred)} vary only in their last digits, which pass for rounding "
+            "errors, so the counts are not exact where those decide. Centre or drop these columns.",
+            UserWarning,
+            stacklevel=5,
+        )
 
 
 def warn_of_coarse_weights(inputs: Array) -> None:

@@ -136,6 +136,20 @@ def test_integers_that_no_float_holds_draw_a_warning():
         ExactDoS().fit(2**60 + np.arange(8).reshape(4, 2), [0, 1, 0, 1])
 
 
+@pytest.mark.parametrize("offset", [1e15, 1e17])
+def test_columns_that_vary_in_their_last_digits_are_right_or_warn(offset):
+    rng = np.random.default_rng(0)
+    for _ in range(40):
+        X, y = offset + 4 * rng.normal(size=(9, 2)), np.arange(9) % 3
+        check(ExactDoS(), X, y, exact_counts(X, y, (), 3, {}))
+
+
+def test_one_column_that_is_constant_but_for_rounding_draws_no_warning():
+    X = np.c_[[0.1 + 0.2, 0.3] * 4, np.random.default_rng(0).normal(size=(8, 4))]
+    y = np.arange(8) % 2
+    assert not check(ExactDoS(), X, y, exact_counts(X, y, (), 2, {}))
+
+
 def test_held_out_rows_keep_their_digits_too():
     rng = np.random.default_rng(1)
     X, y = rng.integers(-9, 10, (10, 4)), np.arange(10) % 3

@@ -20,6 +20,8 @@ from dostk.networks._quantize import snap
 FAR = 2.0**100
 LARGEST_SUM = 2.0**50
 LEAST_NORM, LARGEST_NORM, GRID_NORM = 2.0**28, 2.0**46, 2.0**29
+# Numbers closer than this, relative to their size, may be taken for one.
+SAME_NUMBER = 1e-12
 # Rows that fit are scaled by a whole number of at least this, so that their norms are alike.
 LEAST_FACTOR = 2
 # Gaussian weights have no bound, so each layer's inputs keep about this norm. Sums then have room
@@ -163,7 +165,7 @@ def snap_faithfully(rows: Array, size: float) -> tuple[Array, Array]:
     integers, on_grid = snap(np.ascontiguousarray(rows), size)
     sizes = [np.sort(np.abs(each[on_grid]), axis=1) for each in (rows, integers)]
     gaps, steps = (np.diff(each, axis=1, prepend=0) for each in sizes)
-    merged = (steps == 0) & (gaps > 1e-12 * sizes[0][:, -1:])
+    merged = (steps == 0) & (gaps > SAME_NUMBER * sizes[0][:, -1:])
     on_grid[on_grid] = ~merged.any(axis=1)
     return integers, on_grid
 
