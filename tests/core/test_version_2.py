@@ -1,10 +1,12 @@
 """Files of format version 2 open, answer as they did, and resume."""
 
+import pickle
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+from fixtures import pickles
 from fixtures.version2 import RUNS, answer, run
 
 import dostk
@@ -28,3 +30,17 @@ def test_unfinished_runs_resume(name, tmp_path):
     found = np.isfinite(stored.entropy)
     gaps = np.abs(model.dos_.entropy[found] - stored.entropy[found])
     assert np.all(gaps <= 4 * np.hypot(model.dos_.entropy_se, stored.entropy_se)[found])
+
+
+def test_pickles_open_answer_as_they_did_and_can_be_saved(tmp_path):
+    models, answers = pickle.loads((FOLDER / "models.pickle").read_bytes())
+    dostk.save(models, tmp_path / "again")
+    for each in (models, dostk.load(tmp_path / "again")):
+        for name, expected in answers.items():
+            np.testing.assert_allclose(pickles.answer(each[name]), expected, 1e-5, err_msg=name)
+    for name in ("signs", "convolution", "joint", "classic", "gaussian", "pipeline"):
+        model = models[name][-1] if name == "pipeline" else models[name]
+        assert model.energy_of(model.sample_networks(3)[0]) == 3
+    for name in ("ising", "potts", "custom", "system-of-stack"):
+        model = models[name]
+        assert len(model.sample_states(model.dos_.peak_energies[0], 2)) == 2
