@@ -9,7 +9,7 @@ if _find_spec("dostk._simd._cpu") is None:
         "as 'pytest', not as 'python -m pytest'."
     )
 
-from dostk import datasets, networks, representation, systems, theory
+from dostk import datasets, exceptions, networks, representation, systems, theory
 from dostk._io.archive import load, save
 from dostk._runtime.config import __version__, show_config
 from dostk.dos import (
@@ -44,6 +44,7 @@ __all__ = [
     "WangLandauDoS",
     "__version__",
     "datasets",
+    "exceptions",
     "load",
     "networks",
     "representation",

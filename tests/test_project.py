@@ -22,7 +22,7 @@ from dostk.datasets import make_two_gaussians
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
-    {"_simd"},
+    {"_simd", "exceptions"},
     {"_validation"},
     {"_io"},
     {"_runtime"},

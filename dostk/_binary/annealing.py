@@ -6,16 +6,16 @@ the two agree, Bennett's acceptance ratio combines them.
 """
 
 import math
-import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit, logsumexp
-from sklearn.exceptions import ConvergenceWarning
 
 from dostk._simd.arrays import Array
+from dostk._validation.warning import warn
+from dostk.exceptions import SlowMixingWarning
 
 FIRST_TEMPERATURES = 500
 GOOD_ERROR = 0.03
@@ -73,11 +73,10 @@ def anneal_until_precise(
 def warn_if_unreliable(result: LogRatio, count: int, what: str) -> None:
     if result.se > LARGEST_RELIABLE_ERROR or result.disagreement > GOOD_ERROR:
         cause = f"annealing up and down give values that differ by {result.disagreement:.2g} nats"
-        warnings.warn(
+        warn(
+            SlowMixingWarning,
             f"ln Z of {what} is unreliable: "
             f"{cause if result.disagreement else f'its standard error is {result.se:.2g} nats'}, "
             f"even over {count:,} temperatures. The model mixes slowly, and every log-likelihood "
             "shares this error.",
-            ConvergenceWarning,
-            stacklevel=5,
         )

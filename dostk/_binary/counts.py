@@ -1,11 +1,11 @@
 """How often each binary row occurs, and when those counts are too few to trust."""
 
-import warnings
-
 import numpy as np
 from scipy.special import entr
 
 from dostk._simd.arrays import Array
+from dostk._validation.warning import warn
+from dostk.exceptions import UndersampledWarning
 
 # With more distinct rows than this share, entropies from counts are visibly too low.
 MOST_DISTINCT = 0.05
@@ -32,11 +32,10 @@ def is_undersampled(counts: Array) -> bool:
 def divergence_from_counts(bits: Array, mean_log_likelihood: float) -> float:
     counts = count_rows(bits)
     if is_undersampled(counts):
-        warnings.warn(
+        warn(
+            UndersampledWarning,
             f"The divergence is undersampled, and so too high: {len(bits):,} rows hold "
             f"{len(counts):,} distinct patterns ({unique_share(counts):.0%} of the rows are "
             "unique). Use fewer units or more rows, or compare models by held-out score.",
-            UserWarning,
-            stacklevel=3,
         )
     return -entropy_of(counts) - mean_log_likelihood

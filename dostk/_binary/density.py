@@ -16,6 +16,8 @@ from dostk._runtime.running import fingerprint
 from dostk._simd.arrays import Array
 from dostk._simd.streams import RandomState, drawing_generator, make_generator
 from dostk._validation.checks import check_int, check_limit
+from dostk._validation.warning import warn
+from dostk.exceptions import SlowMixingWarning
 
 MAX_VALUES = 2**34
 MAX_SAMPLED_VALUES = 2**31
@@ -82,7 +84,7 @@ class BinaryDensity(DensityMixin, BaseEstimator, ABC):
                 value = compute(np.random.default_rng(self._seed))
             cache.update(key=key, value=value, doubts=[str(each.message) for each in caught])
         for doubt in cache["doubts"]:
-            warnings.warn(doubt, ConvergenceWarning, stacklevel=4)
+            warn(SlowMixingWarning, doubt)
         result: T = cache["value"]
         return result
 

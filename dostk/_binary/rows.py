@@ -1,7 +1,6 @@
 """Users' data as bits: dense, sparse or memory-mapped, read a batch at a time."""
 
 import math
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +10,8 @@ from sklearn.utils.validation import check_array, validate_data
 
 from dostk._simd.arrays import Array, row_batches
 from dostk._validation.checks import check_real, name_runs
+from dostk._validation.warning import warn
+from dostk.exceptions import DataWarning
 
 # Above this, values look like intensities and not like counts of rare events.
 LARGEST_COUNT = 10
@@ -35,7 +36,7 @@ class BinaryRows:
                     "threshold."
                 )
         elif cause := self._mangling(threshold, fitting) or self._third_value(threshold):
-            warnings.warn(cause, UserWarning, stacklevel=4)
+            warn(DataWarning, cause)
 
     @classmethod
     def validate(
@@ -52,11 +53,10 @@ class BinaryRows:
             estimator, X, accept_sparse="csr", reset=fitting, ensure_all_finite=finite
         )
         if masked is not None and not allowed:
-            warnings.warn(
+            warn(
+                DataWarning,
                 f"X has {masked.sum():,} masked values, which are read as the numbers under the "
                 f"mask. {ON_MISSING}",
-                UserWarning,
-                stacklevel=4,
             )
         if fitting and whole:
             _warn_if_transposed(*X.shape)
@@ -148,11 +148,10 @@ def _without_gaps(X: Any, masked: Array | None) -> tuple[Any, Array | None]:
 def _warn_if_transposed(n_rows: int, n_columns: int) -> None:
     ratio = WIDEST_IMAGES if math.isqrt(n_columns) ** 2 == n_columns else WIDEST_TABLE
     if n_columns >= max(ratio * n_rows, LEAST_TRANSPOSED_COLUMNS):
-        warnings.warn(
+        warn(
+            DataWarning,
             f"X has {n_rows:,} rows and {n_columns:,} columns, so it may be transposed. Rows are "
             "samples, such as time bins, and columns are units. If so, pass X.T.",
-            UserWarning,
-            stacklevel=5,
         )
 
 

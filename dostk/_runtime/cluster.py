@@ -1,13 +1,14 @@
 """Tasks on a dask cluster, which may lose its workers at any time."""
 
 import concurrent.futures
-import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import cycle
 from typing import Any, TypeVar
 
 from dostk._runtime.running import SliceAbandonedError, urgency
+from dostk._validation.warning import warn
+from dostk.exceptions import SlowRunWarning
 
 POLL_SECONDS = 0.5
 
@@ -62,7 +63,7 @@ class Cluster:
         if deserted and not self.has_warned:
             self.has_warned = True
             message = "The dask cluster has no workers. The run waits for one, or for max_time."
-            warnings.warn(message, UserWarning, stacklevel=2)
+            warn(SlowRunWarning, message)
         return reason == "signal" or (reason == "deadline" and deserted)
 
 

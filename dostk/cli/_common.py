@@ -3,15 +3,16 @@
 import argparse
 import os
 import sys
-import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 from dostk._simd.arrays import Array
 from dostk._validation.checks import printable
+from dostk._validation.warning import warn
 from dostk.datasets._images import LOADERS
 from dostk.datasets._table import read_named_table
+from dostk.exceptions import FileWarning
 
 
 def integer_or_auto(text: str) -> int | str:
@@ -139,7 +140,7 @@ def print_written(folder: Path, names: list[str], kin: Iterable[str] = ()) -> No
     print(f"Wrote {', '.join(names)} in {printable(folder)}")
     if stale := [name for name in kin if name not in names and (folder / name).exists()]:
         message = f"{', '.join(stale)} in {folder} are from an earlier run, not from this model."
-        warnings.warn(message, UserWarning, stacklevel=2)
+        warn(FileWarning, message)
 
 
 def print_start(model: Any) -> None:

@@ -1,10 +1,10 @@
 """The warning that a table's units, not its content, decide which networks fit it."""
 
-import warnings
-
 import numpy as np
 
 from dostk._simd.arrays import Array
+from dostk._validation.warning import warn
+from dostk.exceptions import DataWarning
 
 # Of the widest column's spread to the median one's; and of the mean row's length to the spread's.
 MOST_SPREAD_RATIO, MOST_OFFSET_RATIO = 10, 2
@@ -27,9 +27,8 @@ def warn_of_scales(X: Array, names: list[str]) -> None:
         cause = f"offsets dominate: the mean row is {offset:,.1f} times the spread around it"
     else:
         return
-    warnings.warn(
+    warn(
+        DataWarning,
         f"The columns' {cause}. The curve then reflects their units; --standardize gives each "
         "column a mean of 0 and a spread of 1.",
-        UserWarning,
-        stacklevel=2,
     )

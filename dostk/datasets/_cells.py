@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-import warnings
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -10,6 +9,8 @@ import numpy as np
 import pandas as pd
 
 from dostk._simd.arrays import Array
+from dostk._validation.warning import warn
+from dostk.exceptions import DataWarning
 
 MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", *"-.–—", "--", "---"}
 TRUTH = {"true": 1.0, "false": 0.0}
@@ -121,5 +122,5 @@ def to_labels(cells: list[str], decimal: str) -> Array:
     twins = labels[plain.duplicated(keep=False)]
     if len(twins):
         message = f"The labels {[*twins[:6]]} are spelled almost alike, but are kept as classes."
-        warnings.warn(message, UserWarning, stacklevel=5)
+        warn(DataWarning, message)
     return np.array(words)[codes]

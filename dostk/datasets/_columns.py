@@ -3,15 +3,16 @@
 import logging
 import re
 import unicodedata
-import warnings
 from numbers import Integral
 
 import numpy as np
 import pandas as pd
 
 from dostk._simd.arrays import Array
+from dostk._validation.warning import warn
 from dostk.datasets._cells import MISSING, Sheet, is_number, to_numbers
 from dostk.datasets._text import ASK
+from dostk.exceptions import FileWarning
 
 INDEX_NAMES = ("index", "level_0", "id", "row")
 LABEL_NAMES = ("class", "label", "target", "kind", "category", "species")
@@ -109,7 +110,7 @@ def _has_index(sheet: Sheet, label_first: bool) -> bool:
         if lead > 0:
             return False
     message = "Left out column 1, which looks like a row index; index=False (--no-index) keeps it."
-    warnings.warn(message, UserWarning, stacklevel=5)
+    warn(FileWarning, message)
     return True
 
 
@@ -203,4 +204,4 @@ def doubt_first_row(sheet: Sheet, X: Array, words: Array | None, target: int) ->
         odd |= np.mean((X[0] > X[1:].max(axis=0)) | (X[0] < X[1:].min(axis=0))) > 0.7
     if odd:
         message = f"Line {line} was read as a row, but is unlike the others: a header? {ASK}"
-        warnings.warn(message, UserWarning, stacklevel=4)
+        warn(FileWarning, message)

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import warnings
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -16,8 +15,10 @@ from sklearn.utils import Bunch
 from dostk._io.files import PathLike
 from dostk._simd.arrays import Array
 from dostk._validation.checks import check_option
+from dostk._validation.warning import warn
 from dostk.datasets._download import download, unpack
 from dostk.datasets._idx import GZIP_ERRORS, read_idx, read_idx_stream
+from dostk.exceptions import FileWarning
 
 
 @dataclass(frozen=True)
@@ -199,7 +200,7 @@ def _fetch(
     if images is None or labels is None or len(images) != len(labels):
         raise ValueError(f"The {prefix} images and labels of {source.name} in {raw} do not match.")
     for fault in faults:
-        warnings.warn(f"{fault} Another copy was used.", UserWarning, stacklevel=3)
+        warn(FileWarning, f"{fault} Another copy was used.")
     return images, labels
 
 

@@ -2,7 +2,6 @@
 
 import csv
 import re
-import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import SimpleNamespace
@@ -13,10 +12,12 @@ import numpy as np
 from dostk._io.files import PathLike
 from dostk._simd.arrays import Array
 from dostk._validation.checks import check_flag, check_int, check_option, name_runs
+from dostk._validation.warning import warn
 from dostk.datasets import _columns, _formats
 from dostk.datasets._cells import Sheet, to_labels
 from dostk.datasets._columns import Column, key
 from dostk.datasets._text import read_text
+from dostk.exceptions import FileWarning
 
 # The features, the labels, and the names of the features if there are any.
 Table = tuple[Array, Array | None, list[str]]
@@ -136,7 +137,7 @@ def _table_of(sheet: Sheet, options: Any) -> Table:
         message = (
             f"Left out line {name_runs(sheet.empty)}, all empty; NA in its cells would keep it."
         )
-        warnings.warn(message, UserWarning, stacklevel=4)
+        warn(FileWarning, message)
 
     gaps = np.zeros(len(X), bool) | unlabelled
     if X.dtype.kind == "f" and not np.isfinite(X).all():
@@ -157,7 +158,7 @@ def _table_of(sheet: Sheet, options: Any) -> Table:
             raise ValueError("every row has a missing cell.")
         places = f"{sheet.unit} {name_runs(sheet.cells.index[gaps])}"
         message = f"Left out {gaps.sum():,} of {len(X):,} rows, which have missing cells: {places}."
-        warnings.warn(message, UserWarning, stacklevel=4)
+        warn(FileWarning, message)
         X, y = X[~gaps], None if y is None else y[~gaps]
     if sheet.written and not (sheet.names or gaps[0]) and options.header is None:
         _columns.doubt_first_row(sheet, X, y, target or 0)

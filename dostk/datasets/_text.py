@@ -4,14 +4,15 @@ import csv
 import io
 import logging
 import re
-import warnings
 from collections import Counter
 from collections.abc import Callable
 from itertools import pairwise
 
 import pandas as pd
 
+from dostk._validation.warning import warn
 from dostk.datasets._cells import ANSWERS, MISSING, Sheet, is_number, to_number
+from dostk.exceptions import FileWarning
 
 SAMPLE_LINES, SAMPLE_COLUMNS = 200, 50
 WIDE_GAP = "  "  # stands for a tab or several spaces, between cells that may hold single ones
@@ -293,13 +294,13 @@ class _Shape:
         chosen = max(headings, key=lambda n: (n in named, -abs(_used(above[n]) - self.width), n))
         if sum(n in rows and sum(map(bool, above[n])) == self.width > 2 for n in headings) > 1:
             message = f"Lines {headings} hold no numbers, so they were all read as the header."
-            warnings.warn(message, UserWarning, stacklevel=5)
+            warn(FileWarning, message)
         names = above[chosen][: max(_used(above[chosen]), self.width)]
         # R writes no heading for its row names, but a title may have as many words.
         counts = all(rows[n][0] == str(count) for count, n in enumerate(body, 1))
         if len(names) < self.width and 0 in self.numeric and not (header or counts or named):
             message = f"Line {chosen} was read as a header, and column 1 as row names. {ASK}"
-            warnings.warn(message, UserWarning, stacklevel=5)
+            warn(FileWarning, message)
         return body[0], [""] * (self.width - len(names)) + names
 
 

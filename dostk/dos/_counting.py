@@ -1,7 +1,6 @@
 """Choosing the levels and the floor for a network's energy, and running the sampler on them."""
 
 import math
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -10,8 +9,10 @@ import numpy as np
 from dostk._io.schema import stored
 from dostk._simd.arrays import Array
 from dostk._validation.checks import check_limit, check_real, is_auto
+from dostk._validation.warning import warn
 from dostk.dos._input import Data, mark_range, read_init
 from dostk.dos._witnesses import witnesses
+from dostk.exceptions import FloorWarning
 from dostk.networks._general.data import GeneralData
 from dostk.networks._general.model import LOG_ROUNDING, GeneralModel
 from dostk.networks._sign.classic import ClassicSchedule, run_classic
@@ -116,11 +117,10 @@ def count_networks(
     lowest = np.flatnonzero(np.isfinite(count.outcome.log_share).any(axis=1))[0]
     cut = wanted[lowest].any() and not count.measured()[lowest]
     if cut and is_auto(estimator.min_log_probability):
-        warnings.warn(
+        warn(
+            FloorWarning,
             f"The lowest levels are rarer than the floor of e^{floor:.0f}, and are left as NaN. "
             "Lower min_log_probability to measure them.",
-            UserWarning,
-            stacklevel=4,
         )
     return count
 
@@ -205,11 +205,10 @@ def _count_losses(
     last = math.inf if beyond > -math.inf else float(binning.levels.middles[-1])
     outer = 0.0 if ends[0] <= 0 else None, None if asked else last
     if beyond > UPPER_LOSS_FLOOR and ends[1] == math.inf:
-        warnings.warn(
+        warn(
+            FloorWarning,
             f"The loss has a heavy tail: a share of {math.exp(beyond):.1g} lies above {top:.3g}, "
             "and counts as that in the mean and the spread.",
-            UserWarning,
-            stacklevel=5,
         )
     if bins is None and count.measured().any():
         binning = binning.around(count.measured() | ~binning.wanted(ends) & binning.holds(), *outer)

@@ -1,20 +1,20 @@
 """The networks that a fit has counted, as something to draw from."""
 
-import warnings
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from dostk._runtime.parallel import Threads
 from dostk._simd.arrays import Array
 from dostk._simd.streams import RandomState, drawing_generator
 from dostk._validation.checks import check_int, check_limit, check_real, name_runs
+from dostk._validation.warning import warn
 from dostk.dos._counting import CountedLevels
 from dostk.dos._input import Data
 from dostk.dos._witnesses import enumeration_of
+from dostk.exceptions import NotConvergedWarning
 from dostk.networks._enumeration import MAX_PARTS
 from dostk.networks._general.model import GeneralModel
 from dostk.networks._sign.data import SignData
@@ -73,11 +73,10 @@ class Ensemble(ABC):
             return self._from_each(n, chosen, rng, budget)
         with suppress(OutOfBudgetError):
             return self._from_each(n, chosen, rng, budget.first_try())
-        warnings.warn(
+        warn(
+            NotConvergedWarning,
             f"The fit measured the levels {self._name(chosen & ~measured)} poorly, so they are "
             "left as NaN. To try them, name them in energies and raise max_steps.",
-            ConvergenceWarning,
-            stacklevel=3,
         )
         return self._from_each(n, measured, rng, budget)
 
@@ -146,11 +145,10 @@ class SampledEnsemble(Ensemble):
                 n, self.quotas, self.architecture.pack
             )
         if not whole:
-            warnings.warn(
+            warn(
+                NotConvergedWarning,
                 f"The budget ended after about {len(levels) / chosen.sum():.0f} of {n} networks "
                 "per level. Raise max_steps or max_time.",
-                ConvergenceWarning,
-                stacklevel=4,
             )
         return self.bins[levels], packed, groups
 

@@ -158,7 +158,7 @@ class ExactDoS(BaseDoS):
             lowest = np.full(N_TYPICAL, np.flatnonzero(counts)[0])
             voters = enumeration_of(data, binning).draw(table, lowest, rng, threads)
 
-        misjudged.warn(stacklevel=3)
+        misjudged.warn()
         self.dos_ = with_spectrum(_curve(counts, data, binning), spectrum)
         self._data, self._voters, self._counts_by_part = data, voters, table
         self._learned = None

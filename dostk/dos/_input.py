@@ -1,6 +1,5 @@
 """Checks of what the estimators of networks are given."""
 
-import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -11,6 +10,8 @@ from sklearn.utils.validation import _check_sample_weight, check_is_fitted, vali
 
 from dostk._simd.arrays import Array
 from dostk._validation.checks import check_int, check_option, check_real, index_labels
+from dostk._validation.warning import warn
+from dostk.exceptions import InexactWarning
 from dostk.networks import _options
 from dostk.networks._exactness import probe, warn_of_blurred_columns, warn_of_coarse_weights
 from dostk.networks._general.architecture import Architecture
@@ -57,7 +58,7 @@ class Problem(NamedTuple):
             if not general or not len(tried[-1][1].rows):
                 break
         data, misjudged = min(tried[::-1], key=lambda pair: len(pair[1].rows))
-        misjudged.warn(stacklevel=4)
+        misjudged.warn()
         if not self.architecture.values:
             warn_of_coarse_weights(data.compared_with(self.rows)[0])
         return data
@@ -123,11 +124,10 @@ def read_problem(estimator: Any, X: ArrayLike, y: ArrayLike, sample_weight: Any)
     )
     check_size(architecture.n_weights, architecture.n_activations, len(rows))
     if rows.dtype.kind in "iu" and max(int(rows.max()), -int(rows.min())) > 2**53:
-        warnings.warn(
+        warn(
+            InexactWarning,
             "X has integers beyond 2^53, whose last digits are lost, so the counts are not exact "
             "where those decide. Subtract an origin, or use a larger unit.",
-            UserWarning,
-            stacklevel=4,
         )
     rows = rows if rows.dtype in FLOATS else rows.astype(np.float64)
     warn_of_blurred_columns(rows)

@@ -2,7 +2,6 @@
 
 import math
 import time
-import warnings
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -10,7 +9,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import _check_sample_weight, validate_data
 
 from dostk._io.files import PathLike
@@ -20,8 +18,10 @@ from dostk._runtime.running import Checkpoint, check_checkpointing, fingerprint,
 from dostk._simd.arrays import Array
 from dostk._validation.checks import check_int, check_limit, check_real, check_verbose, name_runs
 from dostk._validation.fitting import all_or_nothing
+from dostk._validation.warning import warn
 from dostk.dos._counting import binning_of_errors
 from dostk.dos._input import read_rows, row_weights
+from dostk.exceptions import ApproximationWarning, NotConvergedWarning
 from dostk.networks import _options
 from dostk.sampling._binning import Binning, check_range
 from dostk.sampling._result import DensityOfStates, with_spectrum
@@ -298,25 +298,22 @@ def _warn(
             cause = "found no fixed point" if side.ending else "reached max_time"
             names = None if dos.quantity == "errors" else dos.energies
             missing = name_runs(np.flatnonzero(np.isnan(dos.entropy)), names=names)
-            warnings.warn(
+            warn(
+                NotConvergedWarning,
                 f"Expectation propagation did not converge: it {cause} at beta = {side.beta:.3g}. "
                 f"These levels are left as NaN: {missing or 'none'}.",
-                ConvergenceWarning,
-                stacklevel=4,
             )
             break
     if result.void:
-        warnings.warn(
+        warn(
+            ApproximationWarning,
             "The approximate entropy turns negative, as it does past the capacity or a teacher's "
             "transition. Those levels are given as -inf, though single networks such as a teacher "
             "may lie there, and the levels next to them are unreliable.",
-            UserWarning,
-            stacklevel=4,
         )
     if cause := _approximation.doubt(perceptron, result):
-        warnings.warn(
+        warn(
+            ApproximationWarning,
             f"The Gaussian picture of expectation propagation is unreliable here: {cause}. Check "
             "with WangLandauDoS or ExactDoS.",
-            UserWarning,
-            stacklevel=4,
         )

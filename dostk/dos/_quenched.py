@@ -14,6 +14,7 @@ from sklearn.utils import Bunch
 from dostk._runtime.parallel import count_jobs
 from dostk._simd.streams import RandomState, make_generator
 from dostk._validation.checks import check_int
+from dostk._validation.warning import warn
 from dostk.sampling._result import DensityOfStates
 
 MOST_WARNINGS = 5
@@ -75,7 +76,7 @@ def quenched_average(
     curves = [curve for curve, _, _ in fits]
     raised = Counter(doubt for _, _, doubts in fits for doubt in doubts)
     for (category, message), count in raised.most_common(MOST_WARNINGS):
-        warnings.warn(f"In {count} of {n_datasets} data sets: {message}", category, stacklevel=2)
+        warn(category, f"In {count} of {n_datasets} data sets: {message}")
 
     if any(not np.array_equal(curve.bin_edges, curves[0].bin_edges) for curve in curves):
         raise ValueError("The data sets got different bins. Pass the same edges to all, as bins.")

@@ -1,7 +1,6 @@
 """HierarchicalFeatureModel."""
 
 import math
-import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +15,8 @@ from dostk._simd.arrays import Array
 from dostk._simd.streams import RandomState
 from dostk._validation.checks import check_limit, check_option
 from dostk._validation.fitting import all_or_nothing
+from dostk._validation.warning import warn
+from dostk.exceptions import DataWarning
 from dostk.hfm._gauge import GAUGES
 from dostk.hfm._theory import LN2, energy_log_probabilities, energy_variance, solve_for_g
 
@@ -107,11 +108,10 @@ class HierarchicalFeatureModel(OneToOneFeatureMixin, TransformerMixin, BinaryDen
         self._remember(rows)
         if math.isinf(self.g_):
             cause = "no unit beyond the first is ever" if self.g_ > 0 else "the last unit is always"
-            warnings.warn(
+            warn(
+                DataWarning,
                 f"g is infinite ({self.g_:+}), because in this gauge {cause} on. Rows for which "
                 "that is not so have a log-likelihood of -inf.",
-                UserWarning,
-                stacklevel=3,
             )
         return self
 

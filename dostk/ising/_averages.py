@@ -1,13 +1,13 @@
 """Thermal averages of a model, with standard errors: by enumeration, or from chains that cross."""
 
 import math
-import warnings
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from dostk._binary.annealing import GOOD_ERROR, LogRatio, warn_if_unreliable
+from dostk._validation.warning import warn
+from dostk.exceptions import SlowMixingWarning
 from dostk.ising import _exact
 from dostk.ising._chains import sweep_cost
 from dostk.ising._model import Terms
@@ -42,11 +42,10 @@ def exact_averages(model: Terms) -> Averages:
 
 def settle_or_warn(sampler: Sampler, model: Terms, what: str) -> bool:
     if not sampler.settle(model):
-        warnings.warn(
+        warn(
+            SlowMixingWarning,
             f"{what} cannot be trusted: {NOT_CROSSED}. A larger alpha gives a model that mixes "
             "faster.",
-            ConvergenceWarning,
-            stacklevel=4,
         )
     return sampler.crosses
 

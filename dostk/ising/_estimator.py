@@ -1,14 +1,12 @@
 """PairwiseIsing."""
 
 import math
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Bunch
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted
 
@@ -22,6 +20,8 @@ from dostk._simd.arrays import Array, row_batches
 from dostk._simd.streams import RandomState, drawing_generator, make_generator
 from dostk._validation import checks
 from dostk._validation.fitting import all_or_nothing
+from dostk._validation.warning import warn
+from dostk.exceptions import NotConvergedWarning, UndersampledWarning
 from dostk.ising import _errors, _exact, _given
 from dostk.ising._averages import Averages, exact_averages, sampled_averages, settle_or_warn
 from dostk.ising._chains import sweep_cost
@@ -260,7 +260,7 @@ class PairwiseIsing(BinaryDensity):
         self._evidence: Any = settings.alpha, data.n_samples * seen.shares, seen.doubt
         self._remember(rows)
         if doubt:
-            warnings.warn(doubt, ConvergenceWarning, stacklevel=3)
+            warn(NotConvergedWarning, doubt)
         return self
 
     def _settings(self, n_rows: int, n_spins: int, weights: Array | None) -> tuple[Settings, int]:
@@ -346,7 +346,7 @@ class PairwiseIsing(BinaryDensity):
             return np.full((n, n), np.nan)
         alpha, n_seen, doubt = self._evidence
         if doubt:
-            warnings.warn(doubt, UserWarning, stacklevel=3)
+            warn(UndersampledWarning, doubt)
         joint = n <= _errors.MOST_JOINT_SPINS and self.method_ != "pseudolikelihood"
 
         def compute(rng: np.random.Generator) -> Array:

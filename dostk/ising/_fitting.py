@@ -1,13 +1,14 @@
 """A fit by any method, and the reasons to doubt it."""
 
 import math
-import warnings
 from typing import NamedTuple
 
 import numpy as np
 
 from dostk._runtime.progress import Progress
 from dostk._simd.arrays import Array
+from dostk._validation.warning import warn
+from dostk.exceptions import ApproximationWarning
 from dostk.ising import _exact
 from dostk.ising._boltzmann import Boltzmann
 from dostk.ising._data import Data
@@ -74,7 +75,7 @@ def fit_model(
 
 def warn_if_unlike_data(data: Data, model: Terms, sampler: Sampler, names: list[object]) -> None:
     if cause := _difference(data, model, sampler, names):
-        warnings.warn(cause, UserWarning, stacklevel=4)
+        warn(ApproximationWarning, cause)
 
 
 def _difference(data: Data, model: Terms, sampler: Sampler, names: list[object]) -> str:

@@ -1,6 +1,5 @@
 """Checks of the rows and the parameters that a user gives."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,8 @@ from scipy import sparse, stats
 
 from dostk._simd.arrays import Array
 from dostk._validation.checks import check_limit
+from dostk._validation.warning import warn
+from dostk.exceptions import DataWarning
 from dostk.ising._data import Data
 from dostk.ising._model import Terms
 
@@ -75,7 +76,7 @@ def warn_of_poor_data(
             "of samples behind them."
         )
     for message in messages:
-        warnings.warn(message, UserWarning, stacklevel=4)
+        warn(DataWarning, message)
 
 
 def _named(indices: Array, names: list[Any], most: int = 20) -> str:

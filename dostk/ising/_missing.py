@@ -1,15 +1,15 @@
 """Rows with missing spins: how many have each pair, and their likelihood."""
 
 import math
-import warnings
 
 import numpy as np
 from scipy.special import logsumexp, softmax
-from sklearn.exceptions import ConvergenceWarning
 
 from dostk._binary.rows import all_states
 from dostk._runtime.parallel import Threads
 from dostk._simd.arrays import LANES, Array, round_up, row_batches
+from dostk._validation.warning import warn
+from dostk.exceptions import NotConvergedWarning
 from dostk.ising._chains import Chains, sweep_cost
 from dostk.ising._data import moments_with
 from dostk.ising._model import Terms, log_weights
@@ -65,10 +65,9 @@ def _annealed(
             break
         n_copies = round_up(min(math.ceil(1.5 * n_copies * (error / GOOD_ERROR) ** 2), affordable))
     if error > 2 * GOOD_ERROR:
-        warnings.warn(
+        warn(
+            NotConvergedWarning,
             f"The scores of the {len(bits):,} rows with more than {MOST_ENUMERATED} missing values "
             f"are each uncertain by {error:.2f} nats or more. Score fewer rows at a time.",
-            ConvergenceWarning,
-            stacklevel=4,
         )
     return logsumexp(terms, axis=1) + missing.sum(axis=1) * math.log(2) - math.log(n_copies)

@@ -1,13 +1,11 @@
 """BinaryConnectClassifier."""
 
 import math
-import warnings
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from dostk._io.schema import stored
@@ -15,6 +13,8 @@ from dostk._simd.arrays import Array
 from dostk._simd.streams import RandomState, make_generator
 from dostk._validation.checks import check_int, check_real
 from dostk._validation.fitting import all_or_nothing
+from dostk._validation.warning import warn
+from dostk.exceptions import NotConvergedWarning
 from dostk.networks import _options
 from dostk.networks._general.architecture import Architecture
 from dostk.networks._general.arithmetic import Arithmetic
@@ -144,11 +144,10 @@ class BinaryConnectClassifier(ClassifierMixin, BaseEstimator):
         self.coefs_, self.intercepts_ = architecture.split(best)
         self._architecture, self.classes_, self.converged_ = architecture, classes, not fewest
         if fewest:
-            warnings.warn(
+            warn(
+                NotConvergedWarning,
                 f"BinaryConnectClassifier still makes {fewest} training errors after {epochs} "
                 "epochs. No ±1 network may do better; otherwise raise max_iter.",
-                ConvergenceWarning,
-                stacklevel=3,
             )
         return self
 

@@ -8,13 +8,14 @@ A row that is a rounding error away from a grid, such as tenths, is taken to mea
 Whole numbers below 2^53, and all other rows, are taken literally.
 """
 
-import warnings
 from typing import NamedTuple
 
 import numpy as np
 
 from dostk._simd.arrays import Array, row_batches
 from dostk._validation.checks import name_runs
+from dostk._validation.warning import warn
+from dostk.exceptions import InexactWarning
 from dostk.networks._general.architecture import GAUSSIAN_UNIT, Architecture
 from dostk.networks._general.arithmetic import GRID_NORM, SAME_NUMBER, are_whole, snap_faithfully
 
@@ -38,14 +39,13 @@ class Misjudged(NamedTuple):
     rows: Array  # their numbers
     forms: Array | None = None  # all that some row misjudges, if they could be listed
 
-    def warn(self, stacklevel: int) -> None:
+    def warn(self) -> None:
         if len(self.rows):
-            warnings.warn(
+            warn(
+                InexactWarning,
                 f"In rows {name_runs(self.rows)}, large features cancel and the outcome lies "
                 "below the digits that dostk keeps, so the counts are not exact and may be far "
                 "off. Bring the features to similar scales, and drop totals and near copies.",
-                UserWarning,
-                stacklevel=stacklevel + 1,
             )
 
 
@@ -56,11 +56,10 @@ def warn_of_blurred_columns(X: Array) -> None:
     blurred = np.flatnonzero(flat & (low < high))
     blurred = blurred[~are_whole(X[:, blurred].T)]
     if len(blurred) and flat.sum() > 1:
-        warnings.warn(
+        warn(
+            InexactWarning,
             f"Columns {name_runs(blurred)} vary only in their last digits, which pass for rounding "
             "errors, so the counts are not exact where those decide. Centre or drop these columns.",
-            UserWarning,
-            stacklevel=5,
         )
 
 
@@ -80,12 +79,11 @@ def warn_of_coarse_weights(inputs: Array) -> None:
         rows, angle = rests[angles.argmin()], angles.min()
         # Rows cross their thresholds one after another as the weights move through this angle.
         if 1e-14 < angle < min(STEPS_PER_ROW * len(inputs) / GAUSSIAN_UNIT, 0.01):
-            warnings.warn(
+            warn(
+                InexactWarning,
                 f"The rows lie within {angle:.1g} radians of one {shape}. "
                 "Gaussian weights are multiples of 2^-18, which is too coarse for that, so rare "
                 "levels may be far off. Centre the features and bring them to similar scales.",
-                UserWarning,
-                stacklevel=5,
             )
             return
 

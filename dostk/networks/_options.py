@@ -1,6 +1,5 @@
 """From the parameters that describe a network, and the labels, to an Architecture."""
 
-import warnings
 from numbers import Real
 from typing import Any
 
@@ -16,6 +15,8 @@ from dostk._validation.checks import (
     check_sizes,
     index_labels,
 )
+from dostk._validation.warning import warn
+from dostk.exceptions import DataWarning
 from dostk.networks._general.architecture import Architecture
 from dostk.networks._layers import ACTIVATIONS, Dense, Network
 
@@ -96,10 +97,9 @@ def make_architecture(
             f"{n_features} features give it {n_flat}."
         )
     if network.bias not in (None, bool(intercept)):
-        warnings.warn(
+        warn(
+            DataWarning,
             f"The torch module has {'biases' if network.bias else 'no biases'}, but fit_intercept "
             f"is {bool(intercept)}, so the networks counted are not that module's.",
-            UserWarning,
-            stacklevel=5,
         )
     return architecture

@@ -1,14 +1,14 @@
 """Drawing from one RBM, with its modes in their right proportions or with a warning."""
 
 import math
-import warnings
 
 import numpy as np
 from scipy.special import softmax
-from sklearn.exceptions import ConvergenceWarning
 
 from dostk._binary.modes import Mixture, have_forgotten
 from dostk._simd.arrays import Array, round_up
+from dostk._validation.warning import warn
+from dostk.exceptions import SlowMixingWarning
 from dostk.rbm._chains import (
     MAX_EXACT_UNITS,
     TILE,
@@ -84,12 +84,11 @@ def _resampled(
             break
         length *= 4
     if effective < min(LEAST_EFFECTIVE * size, count):
-        warnings.warn(
+        warn(
+            SlowMixingWarning,
             f"The chains of the top RBM do not cross between its modes in {n_steps:,} steps, and "
             f"annealing gave only {effective:.0f} independent starts for {count:,} rows. The rows "
             "are plausible, but how often each kind occurs cannot be trusted. Raise n_steps.",
-            ConvergenceWarning,
-            stacklevel=4,
         )
     points = (np.arange(count) + rng.random()) / count
     return states[rng.permutation(np.searchsorted(weights.cumsum()[:-1], points, "right"))]

@@ -1,10 +1,9 @@
 """Warnings about a layer whose training has gone wrong."""
 
-import warnings
-
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
+from dostk._validation.warning import warn
+from dostk.exceptions import TrainingWarning
 from dostk.rbm._training import RbmState
 
 # A layer has collapsed if no hidden unit tells this many nats about its input.
@@ -37,4 +36,4 @@ def warn_of_divergence(depth: int, rbm: RbmState, fresh: bool) -> None:
 
 def _warn(depth: int, rbm: RbmState, trouble: str) -> None:
     name = "Layer {} ({}×{})".format(depth + 1, *rbm.weights.shape)
-    warnings.warn(f"{name} has {trouble}", ConvergenceWarning, stacklevel=5)
+    warn(TrainingWarning, f"{name} has {trouble}")

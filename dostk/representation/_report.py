@@ -19,6 +19,8 @@ from dostk._simd.arrays import Array
 from dostk._simd.streams import RandomState, drawing_generator
 from dostk._validation.checks import check_int, check_verbose, name_runs
 from dostk._validation.pipelines import final_input
+from dostk._validation.warning import warn
+from dostk.exceptions import UndersampledWarning
 from dostk.hfm import HierarchicalFeatureModel
 from dostk.ising import PairwiseIsing
 from dostk.ising._estimator import MAX_SPINS
@@ -139,7 +141,7 @@ def layer_report(
                 doubts.setdefault(doubt, []).append(depth + 1)
         progress.update(1)
     for doubt, layers in doubts.items():
-        warnings.warn(f"Layer {name_runs(layers)}: {doubt}", UserWarning, stacklevel=2)
+        warn(UndersampledWarning, f"Layer {name_runs(layers)}: {doubt}")
     return rows
 
 

@@ -5,7 +5,6 @@ it starts again on levels that have a place for it.
 """
 
 import copy
-import warnings
 from abc import abstractmethod
 from typing import NamedTuple, Self
 
@@ -14,6 +13,8 @@ import numpy as np
 from dostk._runtime.progress import Progress
 from dostk._simd.arrays import Array
 from dostk._simd.streams import make_generator
+from dostk._validation.warning import warn
+from dostk.exceptions import BinningWarning
 from dostk.sampling._annealing import anneal
 from dostk.sampling._binning import Binning, Bins, Range, plan_binning
 from dostk.sampling._levels import Levels
@@ -133,13 +134,12 @@ def _warn_of_poor_bins(run: BinnedRun, seen: Array) -> None:
         and len(close) > 2
         and np.ptp(close) > min(1e-9, 1e-9 * levels.width) + 1e-12 * abs(low)
     ):
-        warnings.warn(
+        warn(
+            BinningWarning,
             f"Bins {levels.width:.3g} wide do not resolve the low energies: the lowest holds some "
             f"e^{entropy:.0f} states, and large terms such as penalties set the range. The lowest "
             "state and averages at low temperature are not reliable. Pass edges for the low part "
             "as bins, or lower those terms.",
-            UserWarning,
-            stacklevel=5,
         )
     run.binning.warn_of_ties(np.unique(seen))
 

@@ -1,7 +1,6 @@
 """From the energies seen so far and a user's ``bins`` to the sampler's levels and the result's."""
 
 import math
-import warnings
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any, Self
@@ -11,6 +10,8 @@ import numpy as np
 from dostk._io.schema import stored
 from dostk._simd.arrays import Array
 from dostk._validation.checks import check_int, check_limit, is_auto
+from dostk._validation.warning import warn
+from dostk.exceptions import BinningWarning
 from dostk.sampling._levels import Levels
 
 MAX_LEVELS = 2**19
@@ -104,11 +105,10 @@ class Binning:
             or len(wrong) >= 3 + by_chance
             or np.any(np.abs(wrong - edges) < 1e-9 * self.levels.width)
         ):
-            warnings.warn(
+            warn(
+                BinningWarning,
                 f"Many states lie on or next to edges in bins, such as {edges[0]:g}, and are "
                 "counted on the wrong side. Move the edges.",
-                UserWarning,
-                stacklevel=6,
             )
 
     def on_levels(self) -> Self:

@@ -7,7 +7,6 @@ times. Looking only when they arrive would favour the states that are easy to fi
 
 import math
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Self
@@ -19,6 +18,8 @@ from dostk._runtime.progress import Progress
 from dostk._runtime.running import run_job
 from dostk._simd.arrays import LANES, Array
 from dostk._validation.checks import check_verbose
+from dostk._validation.warning import warn
+from dostk.exceptions import SlowRunWarning
 from dostk.sampling._adaptive import TRIPS_TO_CONVERGE, AdaptiveWalk
 from dostk.sampling._estimate import count_trips
 from dostk.sampling._learned import Learned
@@ -206,11 +207,10 @@ class Equilibrium:
         seconds = (time.monotonic() - self.started) * n_partial_sweeps / self.state.n_partial_sweeps
         limited = self.budget.max_steps or self.budget.deadline < math.inf
         if seconds > LONG_SECONDS and not (limited or self.progress.enabled):
-            warnings.warn(
+            warn(
+                SlowRunWarning,
                 f"Drawing will take some {seconds / 60:.0f} minutes. verbose=1 shows the progress, "
                 "and max_time limits it.",
-                UserWarning,
-                stacklevel=7,
             )
 
     def _too_few_trips(self) -> OutOfBudgetError:

@@ -2,12 +2,10 @@
 
 import math
 import time
-import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from dostk._io.files import PathLike
 from dostk._runtime.parallel import Workers, count_jobs
@@ -23,6 +21,8 @@ from dostk._runtime.running import (
 from dostk._simd.arrays import LANES, Array
 from dostk._simd.streams import RandomState, make_generator
 from dostk._validation.checks import check_int, check_limit, check_real, check_verbose, is_auto
+from dostk._validation.warning import warn
+from dostk.exceptions import NotConvergedWarning, SlowRunWarning
 from dostk.sampling._adaptive import AdaptiveWalk
 from dostk.sampling._constants import N_KEPT
 from dostk.sampling._model import Model
@@ -166,13 +166,12 @@ def warn_of_idle_cores(estimator: Any) -> None:
     """More walkers cannot be chosen in silence: the result would depend on the machine."""
     n_cores, n_tasks = count_jobs(estimator.n_jobs), AUTO_WALKERS // LANES
     if is_auto(estimator.n_walkers) and n_cores > n_tasks and estimator.schedule == "adaptive":
-        warnings.warn(
+        warn(
+            SlowRunWarning,
             f"{n_cores - n_tasks} of {n_cores} cores will sit idle, because each takes {LANES} "
             f"walkers and the default is {AUTO_WALKERS}. To use all, set "
             f"n_walkers={LANES * n_cores}. That pays where tol, not the round trips, sets the "
             "time. The result depends on n_walkers, never on n_jobs.",
-            UserWarning,
-            stacklevel=4,
         )
 
 
@@ -211,7 +210,7 @@ def check_outcome(
             message += " It went no further than min_log_probability."
     else:
         return True
-    warnings.warn(message, ConvergenceWarning, stacklevel=4)
+    warn(NotConvergedWarning, message)
     return False
 
 

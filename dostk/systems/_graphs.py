@@ -1,7 +1,6 @@
 """Matrices of couplings, dense or sparse: checking users', and making those of lattices."""
 
 import math
-import warnings
 from numbers import Integral
 from typing import Any
 
@@ -10,6 +9,8 @@ from scipy import sparse
 
 from dostk._simd.arrays import Array
 from dostk._validation.checks import check_flag, check_limit, check_real, check_sizes
+from dostk._validation.warning import warn
+from dostk.exceptions import DataWarning
 
 MAX_SITES = 2**17
 MAX_COUPLINGS = 2 * 10**7
@@ -56,11 +57,10 @@ def check_couplings(couplings: Any) -> Any:
         )
     diagonal = matrix.diagonal()
     if diagonal.any():
-        warnings.warn(
+        warn(
+            DataWarning,
             "The diagonal of couplings is not zero. The energy sums over pairs i < j, so it is "
             "left out; fields are an argument of their own.",
-            UserWarning,
-            stacklevel=4,
         )
     result = (matrix + matrix.T) / 2 - sparse.diags_array(diagonal)
     return sparse.csr_array(result) if sparse.issparse(matrix) else check_numbers("J", result)

@@ -1,6 +1,5 @@
 """The replica-symmetric entropy of the ±1 perceptron."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,8 @@ from scipy.special import expit, log_ndtr, logit, ndtr
 
 from dostk._simd.arrays import Array
 from dostk._validation.checks import check_flag, check_option
+from dostk._validation.warning import warn
+from dostk.exceptions import ApproximationWarning
 
 # A standard normal measure, with nodes that crowd around 0, where an overlap near 1 puts a step.
 _ANGLES = np.linspace(-7, 7, 301)
@@ -77,11 +78,10 @@ def replica_entropy(
         return entropy[()], valid[()]
     if not valid.all():
         place = f"alpha = {loads[~valid].flat[0]:g}, error_rate = {rates[~valid].flat[0]:g}"
-        warnings.warn(
+        warn(
+            ApproximationWarning,
             f"Replica symmetry does not hold, or has no solution, at {place}: negative values "
             "and NaN are not entropies.",
-            UserWarning,
-            stacklevel=2,
         )
     return entropy[()]
 

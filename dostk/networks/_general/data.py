@@ -1,6 +1,5 @@
 """A general network with its rows as integers: what a fitted estimator keeps."""
 
-import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -10,6 +9,8 @@ from scipy.special import logsumexp
 
 from dostk._io.schema import stored
 from dostk._simd.arrays import Array
+from dostk._validation.warning import warn
+from dostk.exceptions import InexactWarning
 from dostk.networks._general.architecture import Architecture
 from dostk.networks._general.arithmetic import Arithmetic
 from dostk.networks._limits import check_size
@@ -109,11 +110,10 @@ class GeneralData:
 def make_general_data(network: Architecture, X: Array, labels: Array, *rest: Any) -> GeneralData:
     data = GeneralData(network, Arithmetic(network).to_rows(X), labels.astype(np.int32), *rest)
     if network.values and _is_too_deep(data):
-        warnings.warn(
+        warn(
+            InexactWarning,
             "The network is too deep for its sums to be exact in 53 bits, so ties and near ties "
             "may be decided wrongly, and the counts with them.",
-            UserWarning,
-            stacklevel=7,
         )
     return data
 
