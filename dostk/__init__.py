@@ -9,7 +9,7 @@ if _find_spec("dostk._simd._cpu") is None:
         "as 'pytest', not as 'python -m pytest'."
     )
 
-from dostk import datasets, exceptions, networks, representation, systems, theory
+from dostk import _moved, datasets, exceptions, networks, representation, systems, theory
 from dostk._io.archive import load, save
 from dostk._runtime.config import __version__, show_config
 from dostk.dos import (
@@ -26,6 +26,8 @@ from dostk.hfm import HierarchicalFeatureModel
 from dostk.ising import PairwiseIsing
 from dostk.preprocessing import GaussianClone, GlobalScaler, ImageResizer
 from dostk.rbm import StackedRBM
+
+_moved.register()
 
 __all__ = [
     "ClassicSchedule",

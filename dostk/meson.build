@@ -13,7 +13,7 @@ utility = custom_target(
 )
 py.extension_module('_cyutility', utility, install: true, subdir: 'dostk/_simd')
 
-foreach source : ['_simd/_cpu', 'hfm/_search', 'networks/_quantize', 'sampling/_constants']
+foreach source : ['_simd/_cpu', 'hfm/_search', 'networks/_quantize', 'sampling/_lanes/_constants']
   py.extension_module(
     fs.name(source),
     source + '.pyx',
@@ -40,7 +40,7 @@ foreach source : vector_sources
       fs.copyfile(source + '.pyx', name + '.pyx'),
       cython_args: [
         '-I', meson.current_source_dir() / fs.parent(source),
-        '-I', meson.current_source_dir() / 'sampling',
+        '-I', meson.current_source_dir() / 'sampling' / '_lanes',
       ],
       # A vector passed to a function that is not inlined takes a detour through memory.
       c_args: flags + ['-DCYTHON_INLINE=inline __attribute__((always_inline))'],

@@ -26,6 +26,7 @@ LAYERS = [
     {"_validation"},
     {"_io"},
     {"_runtime"},
+    {"_density"},
     {"_binary", "sampling"},
     {"networks", "rbm", "ising", "hfm", "preprocessing"},
     {"systems", "datasets", "theory"},

@@ -77,7 +77,20 @@ def _to_version_2(node: Node) -> Node:
     return {"class": _V2_CLASSES.get(name, name), "fields": fields | _V2_ADDED.get(name, {})}
 
 
-_UPGRADES = [_to_version_2]
+_V3_RENAMED = {
+    "Block": {"level": "energy_cell", "share": "visit_weight"},
+    "CountedLevels": {"log_share": "log_probability"},
+    "Estimate": {"log_share": "log_probability", "se_by_energy": "se_by_level"},
+}
+
+
+def _to_version_3(node: Node) -> Node:
+    if (renamed := _V3_RENAMED.get(node["class"])) is None:
+        return node
+    return node | {"fields": {renamed.get(key, key): each for key, each in node["fields"].items()}}
+
+
+_UPGRADES = [_to_version_2, _to_version_3]
 FORMAT_VERSION = len(_UPGRADES) + 1
 
 

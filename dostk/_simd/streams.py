@@ -9,6 +9,8 @@ from dostk._simd.arrays import LANES, Array
 
 RandomState = int | np.random.RandomState | np.random.Generator | None
 
+GOLDEN_GAMMA = np.uint64(0x9E3779B97F4A7C15)  # the increment of SplitMix64
+
 
 def make_generator(random_state: RandomState, purpose: str) -> np.random.Generator:
     """Return a generator for one purpose.
@@ -40,3 +42,16 @@ def drawing_generator(
 def make_streams(rng: np.random.Generator, *shape: int) -> Array:
     """Return xoshiro128++ states of shape ``(*shape, 4, LANES)``."""
     return rng.integers(1, 2**32, size=(*shape, 4, LANES), dtype=np.uint32)
+
+
+def split_mix(keys: Array) -> Array:
+    """Apply the output function of Steele, Lea and Flood's SplitMix64."""
+    keys = (keys ^ keys >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    keys = (keys ^ keys >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return np.asarray(keys ^ keys >> np.uint64(31))
+
+
+def resample(probabilities: Array, count: int, rng: np.random.Generator) -> Array:
+    """Return ``count`` ascending indices by systematic resampling, which has the least noise."""
+    points = (np.arange(count) + rng.random()) / count
+    return np.searchsorted(np.cumsum(probabilities)[:-1], points, "right")

@@ -1,6 +1,6 @@
 """The density of states of networks and of spin systems."""
 
-from dostk.dos import _released
+from dostk._density.density_of_states import DensityOfStates, JointDensityOfStates
 from dostk.dos._analysis import generalization_curve, overlaps
 from dostk.dos._exact import ExactDoS
 from dostk.dos._joint import JointWangLandauDoS
@@ -9,9 +9,6 @@ from dostk.dos._quenched import quenched_average
 from dostk.dos._system import SystemDoS
 from dostk.dos._wang_landau import WangLandauDoS
 from dostk.networks._sign.classic import ClassicSchedule
-from dostk.sampling._result import DensityOfStates, JointDensityOfStates
-
-_released.register()
 
 __all__ = [
     "ClassicSchedule",

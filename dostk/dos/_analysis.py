@@ -13,8 +13,8 @@ from dostk._validation.checks import check_flag, check_int, index_labels
 from dostk._validation.pipelines import final_input
 from dostk.dos._base import open_ensemble
 from dostk.dos._input import read_rows
-from dostk.networks._general.architecture import Architecture
-from dostk.sampling._draws import Budget
+from dostk.networks._architecture import Architecture
+from dostk.sampling._drawing import Budget
 
 # With fewer independent walkers behind a level, its scatter gives no standard error.
 LEAST_GROUPS = 4
@@ -56,7 +56,7 @@ def generalization_curve(
     -------
     Bunch
         Arrays that line up with ``dos_.energies``, NaN at levels that were not drawn from.
-        Test errors are shares of the test rows, from 0 to 1.
+        Test errors are fractions of the test rows, from 0 to 1.
 
         energies
             The training errors, or the bins of the loss.

@@ -13,9 +13,10 @@ from dostk._simd.streams import RandomState
 from dostk._validation.pipelines import final_step
 from dostk.dos._counting import CountedLevels
 from dostk.dos._ensemble import Ensemble
-from dostk.dos._input import Data, read_rows
-from dostk.sampling._draws import Budget
-from dostk.sampling._learned import Learned
+from dostk.dos._input import read_rows
+from dostk.networks._engines import Data
+from dostk.sampling._drawing import Budget
+from dostk.sampling._flat.learned import Learned
 
 FITTED = (
     "dos_ coefs_ classes_ converged_ n_steps_ n_round_trips_ resumed_from_step_ "
@@ -72,7 +73,7 @@ class BaseDoS(ClassifierMixin, BaseEstimator, ABC):
         return self._data.energy(weights[None])[0].item()
 
     def predict_proba(self, X: ArrayLike) -> Array:
-        """Return the share of votes for each class among networks of the lowest level found.
+        """Return the fraction of votes for each class among networks of the lowest level found.
 
         Parameters
         ----------

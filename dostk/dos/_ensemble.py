@@ -6,24 +6,21 @@ from typing import Any
 
 import numpy as np
 
+from dostk._density.binning import Binning
+from dostk._density.density_of_states import DensityOfStates
+from dostk._density.levels import Levels
 from dostk._runtime.parallel import Threads
 from dostk._simd.arrays import Array
 from dostk._simd.streams import RandomState, drawing_generator
 from dostk._validation.checks import check_int, check_limit, check_real, name_runs
 from dostk._validation.warning import warn
 from dostk.dos._counting import CountedLevels
-from dostk.dos._input import Data
-from dostk.dos._witnesses import enumeration_of
 from dostk.exceptions import NotConvergedWarning
+from dostk.networks._engines import Data, enumeration_of, model_of
 from dostk.networks._enumeration import MAX_PARTS
-from dostk.networks._general.model import GeneralModel
-from dostk.networks._sign.data import SignData
-from dostk.networks._sign.model import SignModel
-from dostk.sampling._binning import Binning
-from dostk.sampling._draws import Budget, Fit, OutOfBudgetError, equilibrium
-from dostk.sampling._levels import Levels
+from dostk.sampling._drawing import Budget, Fit, OutOfBudgetError
+from dostk.sampling._flat.draws import equilibrium
 from dostk.sampling._model import Model
-from dostk.sampling._result import DensityOfStates
 
 MAX_DRAWN_WEIGHTS = 10**9
 # A level with a larger error had few round trips in the fit, and may get none in a draw.
@@ -115,23 +112,20 @@ class SampledEnsemble(Ensemble):
         fit: Fit,
     ) -> None:
         super().__init__(data, curve, levels, fit.settings.random_state)
-        self.fit, self.levels = fit, levels
+        self.fit = fit
         self.bins = self.binning.bin_of(self.binning.levels.middles)
-        log_share = curve.entropy if levels is None else np.asarray(levels.log_share)
-        self.wanted = np.isfinite(log_share) & (self.bins >= 0) & self.found[self.bins]
+        log_probability = curve.entropy if levels is None else np.asarray(levels.log_probability)
+        self.wanted = np.isfinite(log_probability) & (self.bins >= 0) & self.found[self.bins]
         totals = np.full(len(self.found), -np.inf)
-        np.logaddexp.at(totals, self.bins[self.wanted], log_share[self.wanted])
-        # The share that each of the sampler's levels has of its bin.
+        np.logaddexp.at(totals, self.bins[self.wanted], log_probability[self.wanted])
+        # The fraction that each of the sampler's levels has of its bin.
         self.quotas = np.zeros(len(self.bins))
-        self.quotas[self.wanted] = np.exp(log_share[self.wanted] - totals[self.bins[self.wanted]])
+        self.quotas[self.wanted] = np.exp(
+            log_probability[self.wanted] - totals[self.bins[self.wanted]]
+        )
 
     def _model(self) -> Model:
-        data = self.data.training_part()
-        if isinstance(data, SignData):
-            return SignModel(data)
-        model = GeneralModel(data).on(self.binning.levels, np.zeros(0))
-        model.deepest = self.levels.rarest if self.levels else None
-        return model
+        return model_of(self.data.training_part(), self.binning.levels)
 
     def _from_one(self, index: int, n: int, rng: np.random.Generator, budget: Budget) -> Array:
         wanted = self.wanted & (self.bins == index)

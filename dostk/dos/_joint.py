@@ -5,6 +5,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dostk._density.assembly import sum_into_bins
+from dostk._density.density_of_states import JointDensityOfStates
 from dostk._io.files import PathLike
 from dostk._io.schema import stored
 from dostk._simd.arrays import Array
@@ -14,13 +16,11 @@ from dostk._validation.fitting import all_or_nothing
 from dostk.dos._base import FITTED
 from dostk.dos._counting import count_networks
 from dostk.dos._input import mark_range, read_problem
-from dostk.dos._missed import hidden_cells, hidden_levels
 from dostk.dos._wang_landau import WangLandauDoS
 from dostk.networks import Network
-from dostk.sampling._binning import Binning
-from dostk.sampling._curves import report
-from dostk.sampling._result import JointDensityOfStates
-from dostk.sampling._run import Settings, check_outcome, warn_of_idle_cores
+from dostk.networks._cliffs import with_hidden_levels
+from dostk.sampling._flat.schedule import run_adaptive
+from dostk.sampling._settings import Settings, warn_of_idle_cores
 
 
 @stored("JointWangLandauDoS", FITTED)
@@ -182,20 +182,18 @@ class JointWangLandauDoS(WangLandauDoS):
         values = mark_range("value_range", self.value_range, largest)
         warn_of_idle_cores(self)
         data = problem.data(held_out, reference)
-        count = count_networks(data, self, settings, values)
-        model, wanted, outcome, binning, _ = count
+        run = count_networks(run_adaptive, data, self, settings, values)
+        run = with_hidden_levels(run, data, problem.rows, held_out)
 
-        entropy, binning = outcome.log_share + model.log_volume, binning or Binning(model.levels)
-        by_cell = entropy, outcome.se, wanted, outcome.measured()
-        cells = report(binning, outcome.cell_deviations, *by_cell)
-        marginal = count.curve(data.quantity)
-        self.dos_ = JointDensityOfStates(*cells, model.n_sites, self.observable, marginal)
-        self._keep(count, data, problem.classes)
-        hidden = hidden_levels(count, data, problem.rows[~held_out])
-        hidden = hidden or hidden_cells(count, data, problem.rows)
-        ranges = {"energy_range": self.energy_range, "value_range": self.value_range}
-        self.converged_ = check_outcome(
-            outcome, model, wanted, settings.title, ranges, "network", hidden
+        measurement = run.measurement
+        entropy = measurement.log_probability + architecture.log_volume
+        by_cell = entropy, measurement.se, run.request.wanted, measurement.measured
+        cells = sum_into_bins(run.binning, measurement.cell_deviations, *by_cell)
+        marginal = run.density(data.quantity)
+        self.dos_ = JointDensityOfStates(*cells, architecture.n_weights, self.observable, marginal)
+        self._keep(run, data, problem.classes)
+        self.converged_ = run.has_converged(
+            "network", energy_range=self.energy_range, value_range=self.value_range
         )
         return self
 

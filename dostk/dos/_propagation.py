@@ -11,6 +11,9 @@ from scipy.special import ndtr
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import _check_sample_weight, validate_data
 
+from dostk._density.binning import Binning, check_range
+from dostk._density.density_of_states import DensityOfStates, with_spectrum
+from dostk._density.thermodynamics import Spectrum
 from dostk._io.files import PathLike
 from dostk._io.schema import stored
 from dostk._runtime.progress import Progress
@@ -19,13 +22,11 @@ from dostk._simd.arrays import Array
 from dostk._validation.checks import check_int, check_limit, check_real, check_verbose, name_runs
 from dostk._validation.fitting import all_or_nothing
 from dostk._validation.warning import warn
-from dostk.dos._counting import binning_of_errors
-from dostk.dos._input import read_rows, row_weights
+from dostk.dos._input import read_rows
 from dostk.exceptions import ApproximationWarning, NotConvergedWarning
 from dostk.networks import _options
-from dostk.sampling._binning import Binning, check_range
-from dostk.sampling._result import DensityOfStates, with_spectrum
-from dostk.sampling._spectrum import Spectrum
+from dostk.networks._error_levels import binning_of_errors
+from dostk.networks._problem import row_weights
 from dostk.theory import _approximation
 from dostk.theory._cooling import Annealer, Cooling
 from dostk.theory._gaussian import Gaussian, Sites

@@ -11,11 +11,11 @@ from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Bunch
 
+from dostk._density.density_of_states import DensityOfStates
 from dostk._runtime.parallel import count_jobs
 from dostk._simd.streams import RandomState, make_generator
 from dostk._validation.checks import check_int
 from dostk._validation.warning import warn
-from dostk.sampling._result import DensityOfStates
 
 MOST_WARNINGS = 5
 

@@ -7,18 +7,19 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from dostk._density.binning import Binning, check_bins, check_range
 from dostk._io.files import PathLike
 from dostk._io.schema import stored
 from dostk._simd.arrays import Array
 from dostk._simd.streams import RandomState, drawing_generator
 from dostk._validation.checks import check_int, check_limit, check_option, check_real, name_runs
 from dostk._validation.fitting import all_or_nothing
-from dostk.sampling._binned import run_binned
-from dostk.sampling._binning import Binning, check_bins, check_range
-from dostk.sampling._curves import make_curve
-from dostk.sampling._draws import Budget, Fit, equilibrium
-from dostk.sampling._learned import Learned
-from dostk.sampling._run import Settings, check_outcome, warn_of_idle_cores
+from dostk.sampling._drawing import Budget, Fit
+from dostk.sampling._flat.draws import equilibrium
+from dostk.sampling._flat.learned import Learned
+from dostk.sampling._flat.schedule import run_adaptive
+from dostk.sampling._ranges import find_range_and_run
+from dostk.sampling._settings import Settings, warn_of_idle_cores
 from dostk.systems import Custom
 from dostk.systems._models import System, as_system, model_of
 
@@ -140,22 +141,17 @@ class SystemDoS(BaseEstimator):
         settings, system = Settings.of(self), as_system(system)
         warn_of_idle_cores(self)
         bins, ends = check_bins(self.bins), check_range(self.energy_range)
-        model, binning, wanted, outcome, extremes = run_binned(
-            model_of(system), bins, ends, settings
-        )
+        run = find_range_and_run(run_adaptive, model := model_of(system), bins, ends, settings)
 
-        energies = model.energy(extremes)
-        self.dos_ = make_curve(outcome, model, wanted, binning, "energy", energies, model.rounding)
+        measurement, extremes = run.measurement, np.asarray(run.extremes)
+        self.dos_, energies = run.density("energy"), model.energy(extremes)
         self.ground_state_, self.ground_energy_ = model.decode(extremes[0]), float(energies[0])
-        found = wanted & (outcome.log_share[:, 0] > -np.inf)
         custom = system if isinstance(system, Custom) else None
-        plain = None if custom else system
-        self._sampled = SampledSystem(
-            plain, binning, found, extremes, energies, outcome.learned, custom
-        )
-        _, self.n_steps_, self.n_round_trips_, self.resumed_from_step_ = outcome.status
-        ranges = {"energy_range": self.energy_range}
-        self.converged_ = check_outcome(outcome, model, wanted, settings.title, ranges, "state")
+        kept = run.binning, run.reported_levels, extremes, energies, measurement.memory
+        self._sampled = SampledSystem(None if custom else system, *kept, custom)
+        self.n_steps_, self.n_round_trips_ = measurement.n_steps, measurement.n_round_trips
+        self.resumed_from_step_ = measurement.resumed_from_step
+        self.converged_ = run.has_converged("state", energy_range=self.energy_range)
         return self
 
     def sample_states(

@@ -1,5 +1,6 @@
 """WangLandauDoS."""
 
+from functools import partial
 from typing import Any, Self
 
 from numpy.typing import ArrayLike
@@ -10,14 +11,18 @@ from dostk._simd.arrays import Array
 from dostk._simd.streams import RandomState
 from dostk._validation.fitting import all_or_nothing
 from dostk.dos._base import FITTED, BaseDoS
-from dostk.dos._counting import Count, count_networks
+from dostk.dos._counting import CountedLevels, count_networks
 from dostk.dos._ensemble import Ensemble, SampledEnsemble
-from dostk.dos._input import Data, read_problem
-from dostk.dos._missed import hidden_levels
+from dostk.dos._input import read_problem
 from dostk.networks import Network
-from dostk.networks._sign.classic import ClassicSchedule
-from dostk.sampling._draws import Fit
-from dostk.sampling._run import Settings, check_outcome, warn_of_idle_cores
+from dostk.networks._cliffs import with_hidden_levels
+from dostk.networks._engines import Data
+from dostk.networks._sign.classic import ClassicSchedule, run_classic
+from dostk.sampling._drawing import Fit
+from dostk.sampling._flat.schedule import run_adaptive
+from dostk.sampling._run import Run
+from dostk.sampling._schedule import Schedule
+from dostk.sampling._settings import Settings, warn_of_idle_cores
 
 
 @stored("WangLandauDoS", FITTED)
@@ -63,7 +68,7 @@ class WangLandauDoS(BaseDoS):
         levels are not empty, and the run does not converge before it has linked them to the bulk.
         They do not bias the counts.
     min_log_probability : float or "auto", default="auto"
-        The floor: levels with a smaller share of the networks are not measured. "auto" is -50 for
+        The floor: levels with a lower log probability are not measured. "auto" is -50 for
         a loss, ``-30 - 2 n_samples ln(n_classes)`` for the errors of Gaussian weights, and
         otherwise none.
     tol : float, default=0.05
@@ -204,41 +209,39 @@ class WangLandauDoS(BaseDoS):
         self
             The fitted estimator.
         """
-        settings, classic = Settings.of(self), _classic_schedule(self.schedule)
+        settings, schedule = Settings.of(self), _schedule_of(self.schedule)
         problem = read_problem(self, X, y, sample_weight)
         warn_of_idle_cores(self)
-        data = problem.data(general=classic is None)
-        count = count_networks(data, self, settings, classic=classic)
-        self.dos_: Any = count.curve(data.quantity)
-        self._keep(count, data, problem.classes)
-        hidden, ranges = (
-            hidden_levels(count, data, problem.rows),
-            {"energy_range": self.energy_range},
-        )
-        self.converged_ = check_outcome(
-            count.outcome, count.model, count.wanted, settings.title, ranges, "network", hidden
-        )
+        data = problem.data(fastest=schedule is not run_adaptive)  # the classic one has one engine
+        run = with_hidden_levels(count_networks(schedule, data, self, settings), data, problem.rows)
+        self.dos_: Any = run.density(data.quantity)
+        self._keep(run, data, problem.classes)
+        self.converged_ = run.has_converged("network", energy_range=self.energy_range)
         return self
 
-    def _keep(self, count: Count, data: Data, classes: Array) -> None:
-        outcome = count.outcome
-        self._data, self._voters = data, outcome.typical
-        self._levels, self._learned = count.levels(), outcome.learned
-        self.coefs_, self.classes_ = data.architecture.split(outcome.typical[0])[0], classes
-        self.min_log_probability_ = count.model.floors[0]
-        _, self.n_steps_, self.n_round_trips_, self.resumed_from_step_ = outcome.status
+    def _keep(self, run: Run, data: Data, classes: Array) -> None:
+        measurement = run.measurement
+        self._data, self._voters = data, measurement.best_states
+        self._levels, self._learned = CountedLevels.of(run), measurement.memory
+        self.coefs_, self.classes_ = data.architecture.split(self._voters[0])[0], classes
+        self.min_log_probability_ = measurement.floors.anywhere
+        self.n_steps_, self.n_round_trips_ = measurement.n_steps, measurement.n_round_trips
+        self.resumed_from_step_ = measurement.resumed_from_step
 
     def _ensemble(self) -> Ensemble:
-        curve = getattr(self.dos_, "marginal", self.dos_)
-        walk = Fit(Settings.of(self), self.n_steps_, self.converged_, self._learned)
-        return SampledEnsemble(self._data, curve, self._levels, walk)
-
-
-def _classic_schedule(schedule: Any) -> ClassicSchedule | None:
-    if isinstance(schedule, ClassicSchedule):
-        return schedule
-    if not isinstance(schedule, str) or schedule not in ("adaptive", "classic"):
-        raise ValueError(
-            f"schedule must be 'adaptive', 'classic' or a ClassicSchedule, got {schedule!r}."
+        curve, rarest = (
+            getattr(self.dos_, "marginal", self.dos_),
+            getattr(self._levels, "rarest", None),
         )
-    return ClassicSchedule() if schedule == "classic" else None
+        fit = Fit(Settings.of(self), self.n_steps_, self.converged_, self._learned, rarest)
+        return SampledEnsemble(self._data, curve, self._levels, fit)
+
+
+def _schedule_of(given: Any) -> Schedule:
+    if isinstance(given, ClassicSchedule):
+        return partial(run_classic, given)
+    if not isinstance(given, str) or given not in ("adaptive", "classic"):
+        raise ValueError(
+            f"schedule must be 'adaptive', 'classic' or a ClassicSchedule, got {given!r}."
+        )
+    return partial(run_classic, ClassicSchedule()) if given == "classic" else run_adaptive

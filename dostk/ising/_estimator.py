@@ -26,9 +26,9 @@ from dostk.ising import _errors, _exact, _given
 from dostk.ising._averages import Averages, exact_averages, sampled_averages, settle_or_warn
 from dostk.ising._chains import sweep_cost
 from dostk.ising._data import Data
+from dostk.ising._expectation_maximisation import Seen, fit_around
 from dostk.ising._fitting import AUTO_TOL, Report, Settings, fit_model, warn_if_unlike_data
-from dostk.ising._incomplete import Seen, fit_around
-from dostk.ising._missing import coverage, marginal_log_weights
+from dostk.ising._marginal_likelihood import coverage, marginal_log_weights
 from dostk.ising._model import Terms, join, log_weights
 from dostk.ising._sampler import Sampler
 

@@ -16,7 +16,7 @@ from dostk._validation.fitting import all_or_nothing
 from dostk._validation.warning import warn
 from dostk.exceptions import NotConvergedWarning
 from dostk.networks import _options
-from dostk.networks._general.architecture import Architecture
+from dostk.networks._architecture import Architecture
 from dostk.networks._general.arithmetic import Arithmetic
 from dostk.networks._layers import Network
 from dostk.networks._limits import check_size

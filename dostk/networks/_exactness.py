@@ -16,7 +16,7 @@ from dostk._simd.arrays import Array, row_batches
 from dostk._validation.checks import name_runs
 from dostk._validation.warning import warn
 from dostk.exceptions import InexactWarning
-from dostk.networks._general.architecture import GAUSSIAN_UNIT, Architecture
+from dostk.networks._architecture import GAUSSIAN_UNIT, Architecture
 from dostk.networks._general.arithmetic import GRID_NORM, SAME_NUMBER, are_whole, snap_faithfully
 
 # Rounding moves an entry by at most this.
@@ -49,8 +49,17 @@ class Misjudged(NamedTuple):
             )
 
 
-def warn_of_blurred_columns(X: Array) -> None:
-    """Warn if columns can cancel, and leave only what passes for rounding errors to decide."""
+def warn_of_lost_digits(X: Array) -> None:
+    """Warn of digits that are gone before any sum is made."""
+    if X.dtype.kind != "f":
+        if max(int(X.max()), -int(X.min())) > 2**53:
+            warn(
+                InexactWarning,
+                "X has integers beyond 2^53, whose last digits are lost, so the counts are not "
+                "exact where those decide. Subtract an origin, or use a larger unit.",
+            )
+        return
+    # Two nearly constant columns cancel, and leave what passes for rounding errors to decide.
     low, high = X.min(axis=0) / 2, X.max(axis=0) / 2
     flat = high - low < SAME_NUMBER * np.abs(high)
     blurred = np.flatnonzero(flat & (low < high))

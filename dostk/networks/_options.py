@@ -17,7 +17,7 @@ from dostk._validation.checks import (
 )
 from dostk._validation.warning import warn
 from dostk.exceptions import DataWarning
-from dostk.networks._general.architecture import Architecture
+from dostk.networks._architecture import Architecture
 from dostk.networks._layers import ACTIVATIONS, Dense, Network
 
 NAMED_VALUES = {"binary": (-1, 1), "ternary": (-1, 0, 1), "gaussian": ()}

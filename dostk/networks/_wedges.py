@@ -1,9 +1,8 @@
-"""Levels that no walk will find, because nearly parallel rows leave only a thin wedge for them.
+"""Thin wedges: the few networks that tell nearly parallel rows apart.
 
-If two rows with different labels lie at a small angle, that angle is about the share of networks
-that tell them apart. Several such shares multiply, and nothing slopes toward the networks that are
-left, though they may be astronomically many. The sign of this is a cliff: a level that still holds
-very many networks, next to one with none.
+If two rows lie at a small angle, that angle is about the fraction of networks that tell them apart.
+Several such fractions multiply, and nothing slopes toward the networks that are left, though they
+may be astronomically many.
 """
 
 import math
@@ -13,7 +12,7 @@ from scipy.optimize import nnls
 from scipy.spatial.distance import cdist
 
 from dostk._simd.arrays import Array
-from dostk.networks._general.architecture import Architecture
+from dostk.networks._architecture import Architecture
 
 # A cliff is this many nats high. The search looks around all the networks of a lower one.
 LEAST_CLIFF = 8.0
@@ -24,12 +23,6 @@ MOST_ROWS_TRIED = 64
 PAIR_WORK = 10**8
 CONE_WORK = 10**10
 APART = ", and few networks tell such rows apart"
-
-
-def cliff_height(entropy: Array) -> float:
-    """Return the lowest level's entropy, less the drop that leads to it from the next one found."""
-    lowest, *above = entropy[entropy > -np.inf][:2]
-    return float(2 * lowest - max([lowest, *above]))
 
 
 def idle_entropy(architecture: Architecture, inputs: Array) -> float:

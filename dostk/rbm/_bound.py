@@ -16,17 +16,11 @@ from scipy.special import expit
 from dostk._binary.products import steady_product
 from dostk._binary.rows import all_states
 from dostk._simd.arrays import Array, row_batches
+from dostk._simd.streams import split_mix
 from dostk.rbm._layer import Layer, coin_entropy, softplus
 
 MAX_SUMMED_UNITS = 10
 N_DRAWS = 8
-
-
-def _scramble(keys: Array) -> Array:
-    """Apply the output function of Steele, Lea and Flood's SplitMix64."""
-    keys = (keys ^ keys >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    keys = (keys ^ keys >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return np.asarray(keys ^ keys >> np.uint64(31))
 
 
 def _salts(count: int, purpose: int) -> Array:
@@ -42,10 +36,10 @@ class Bound:
 
     def __call__(self, rows: Array) -> Array:
         codes = np.rint(rows * 2.0**30).astype(np.uint64)
-        keys = _scramble(codes + _salts(rows.shape[1], 0)).sum(axis=1, dtype=np.uint64)
+        keys = split_mix(codes + _salts(rows.shape[1], 0)).sum(axis=1, dtype=np.uint64)
         if self._is_summed(0):
             return self._bound(0, rows, keys)
-        draws = [self._bound(0, rows, _scramble(keys + salt)) for salt in _salts(N_DRAWS, 1)]
+        draws = [self._bound(0, rows, split_mix(keys + salt)) for salt in _salts(N_DRAWS, 1)]
         return np.asarray(sum(draws) / N_DRAWS)
 
     def _is_summed(self, depth: int) -> bool:
@@ -73,7 +67,7 @@ class Bound:
                 log_q -= softplus(inputs[rows]).sum(axis=1, keepdims=True)
                 total[rows] += np.sum(np.exp(log_q) * self._table(depth), axis=1)
             return np.asarray(total)
-        noise = _scramble(keys[:, None] + _salts(inputs.shape[1], 2 + depth))
+        noise = split_mix(keys[:, None] + _salts(inputs.shape[1], 2 + depth))
         hidden = noise * 2.0**-64 < chances
         total += np.sum((inputs - layer.hidden_biases) * hidden, axis=1)
         total -= softplus(layer.reversed().inputs(hidden)).sum(axis=1)

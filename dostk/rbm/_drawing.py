@@ -7,6 +7,7 @@ from scipy.special import softmax
 
 from dostk._binary.modes import Mixture, have_forgotten
 from dostk._simd.arrays import Array, round_up
+from dostk._simd.streams import resample
 from dostk._validation.warning import warn
 from dostk.exceptions import SlowMixingWarning
 from dostk.rbm._chains import (
@@ -90,5 +91,4 @@ def _resampled(
             f"annealing gave only {effective:.0f} independent starts for {count:,} rows. The rows "
             "are plausible, but how often each kind occurs cannot be trusted. Raise n_steps.",
         )
-    points = (np.arange(count) + rng.random()) / count
-    return states[rng.permutation(np.searchsorted(weights.cumsum()[:-1], points, "right"))]
+    return states[rng.permutation(resample(weights, count, rng))]

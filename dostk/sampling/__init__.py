@@ -1,4 +1,4 @@
-"""The flat-histogram sampler. It knows models only through ``_model.Model``, and is not public.
+"""The samplers. They know what they count only through ``_model.Model``, and are not public.
 
-Start reading at ``_adaptive.py``.
+A *schedule* takes a request and returns a measurement; see ``_schedule.py``.
 """

@@ -1,7 +1,6 @@
 """What a model tells the sampler. ``docs/development.md`` shows how to add one."""
 
 import copy
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from functools import cached_property
@@ -10,10 +9,11 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
+from dostk._density.binning import Range
+from dostk._density.levels import Levels
 from dostk._simd.arrays import LANES, Array
-from dostk.sampling._constants import LONGEST_PARTIAL_SWEEP
-from dostk.sampling._levels import Levels
-from dostk.sampling._variables import CollectiveVariables
+from dostk.sampling._lanes._constants import LONGEST_PARTIAL_SWEEP
+from dostk.sampling._lanes.variables import CollectiveVariables, Variable
 
 
 class Sweep:
@@ -72,17 +72,8 @@ class Model(ABC):
 
     can_approximate = False  # whether the kernel has faster, approximate costs to steer by
     holds_gil = False
-    # Unbiased time per level, in units of the biased time of one. It falls on the peak, and keeps
-    # the probabilities and moments precise.
-    bulk_effort = 0.6
-    # Time goes to a cell as this power of the moves tried per move accepted there.
-    slowness_power = 0.8
-    # The factor by which a round of learning is longer than the last, if that found new levels.
-    exploring_growth = 1.1
-    # Cells with a lower log share than the first are not measured, nor are levels above the bulk
-    # with a lower one than the second.
-    floors = -math.inf, -math.inf
-    deepest: float | None = None  # overrides ``rarest``
+    is_spin_system = False
+    rounding = 0.0  # how far the kernel's energies may be off
 
     @property
     def pacing_cost(self) -> int:
@@ -98,12 +89,6 @@ class Model(ABC):
     def guide_period(self) -> int:
         """If not 0, the guides refine the energy, with this many bins from level to level."""
         return 0
-
-    @property
-    def rarest(self) -> float:
-        """The log share below which the bias stops growing: that of one state, or the floor."""
-        one_state = -self.log_volume or -math.inf  # a volume of 1 is a probability
-        return self.deepest or max(one_state, self.floors[0] - 1)
 
     @abstractmethod
     def draw(self, rng: np.random.Generator, *shape: int) -> Array:
@@ -149,3 +134,35 @@ class Model(ABC):
             lanes = np.resize(states[start : start + LANES], (LANES, self.n_sites))
             costs.append(self.walkers(lanes.T.copy()).costs())
         return self.variables.level_of(np.concatenate(costs)[: len(states)])
+
+
+class BinnedModel(Model):
+    """A model that can be put on any levels."""
+
+    bounds: Range | None = None  # rigorous ones
+    centre: float | None = None  # the energy about which ``mirror`` reflects, if it does
+    n_auto_bins: int
+    most_steps: int  # the most levels of a grid that are worth keeping apart
+    seen: Array  # the energies that the levels were planned from
+
+    @abstractmethod
+    def grid_step(self, energies: Array) -> float | None:
+        """Return the spacing of the grid that all energies lie on, given some; None if none."""
+
+    @abstractmethod
+    def adopt(self, levels: Levels) -> None:
+        """Prepare the kernel's arrays for costs in ``levels.unit``; set ``rounding``."""
+
+    def decode(self, states: Array) -> Array:
+        """Return states as users write them, in a type whose products cannot overflow."""
+        return states.astype(np.int64)
+
+    def on(self, levels: Levels, seen: Array) -> Self:
+        """Return a copy that is ready to be sampled on these levels."""
+        model, middle = copy.copy(self), levels.origin + levels.width * levels.count / 2
+        centred = self.centre is not None and abs(middle - self.centre) < 1e-6 * levels.width
+        model.levels, model.seen = levels, seen
+        energy, symmetric = Variable(levels.count, levels.shift), centred and levels.on_grid
+        model.variables = CollectiveVariables.of([energy], 1, symmetric, levels.n_parts)
+        model.adopt(levels)
+        return model

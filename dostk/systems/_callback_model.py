@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from dostk._density.levels import Levels, common_step
 from dostk._simd.arrays import LANES, Array
 from dostk._simd.dispatch import load_kernels
-from dostk.sampling._levels import Levels, common_step
 from dostk.sampling._model import Walkers
 from dostk.systems._base_model import SystemModel
 from dostk.systems._custom import Custom, compiled_form

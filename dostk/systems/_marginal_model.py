@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from dostk._density.levels import LARGEST_COST, Levels
 from dostk._io.schema import stored
 from dostk._simd.arrays import Array
 from dostk._simd.dispatch import load_kernels
 from dostk.rbm._layer import Layer, softplus
-from dostk.sampling._levels import LARGEST_COST, Levels
 from dostk.sampling._model import Walkers
 from dostk.systems._base_model import SystemModel
 from dostk.systems._graphs import check_numbers

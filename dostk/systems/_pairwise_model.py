@@ -7,9 +7,9 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
+from dostk._density.levels import Levels, common_step
 from dostk._simd.arrays import Array
 from dostk._simd.dispatch import load_kernels
-from dostk.sampling._levels import Levels, common_step
 from dostk.sampling._model import Walkers
 from dostk.systems._base_model import SystemModel
 from dostk.systems._ising import Ising

@@ -215,7 +215,7 @@ def test_a_cluster_gives_the_same_result_when_a_worker_dies():
         joblib.parallel_config(backend="dask"),
     ):
         healthy = fit(tol=0.2, n_jobs=2)
-        assert all(client.run(lambda: "dostk.sampling._walkers" in sys.modules).values())
+        assert all(client.run(lambda: "dostk.sampling._flat.team" in sys.modules).values())
         sweep = joblib.Parallel(2)(
             joblib.delayed(WangLandauDoS(tol=t, random_state=0).fit)(X, Y) for t in (0.2, 0.1)
         )

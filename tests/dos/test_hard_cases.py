@@ -186,7 +186,7 @@ def test_windows_that_have_not_met_say_so(monkeypatch):
         lower = np.arange(variables.n_cells) % 2
         return np.array([lower, 1 - lower], np.int32)
 
-    monkeypatch.setattr("dostk.sampling._adaptive.plan_windows", apart)
+    monkeypatch.setattr("dostk.sampling._flat.walk.plan_windows", apart)
     with pytest.warns(ConvergenceWarning, match="Windows 0 and 1 do not overlap"):
         model = WangLandauDoS(n_windows=2, max_steps=10**6, random_state=0).fit(X, Y)
     assert not model.converged_

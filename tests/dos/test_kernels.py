@@ -10,11 +10,11 @@ from dostk import ClassicSchedule, ExactDoS, JointWangLandauDoS, WangLandauDoS
 from dostk._simd._cpu import supported
 from dostk.datasets import make_teacher
 from dostk.networks._sign.architecture import SignNetwork
-from dostk.networks._sign.data import make_dataset
+from dostk.networks._sign.data import make_sign_data
 from dostk.networks._sign.model import SignModel
-from dostk.sampling import _walkers
-from dostk.sampling._estimate import measure
-from dostk.sampling._state import AdaptiveState
+from dostk.sampling._flat import team
+from dostk.sampling._flat.reweighting import estimate_from
+from dostk.sampling._flat.state import AdaptiveState
 
 SMALL = [(1, (), 2), (2, (), 2), (11, (), 2), (12, (), 2), (4, (), 3), (3, (3,), 2), (2, (4,), 2)]
 SMALL += [(2, (3,), 3), (2, (2, 3), 2), (1, (2, 2, 2), 3)]
@@ -23,7 +23,7 @@ LARGE = [(101, (), 2), (300, (), 2), (40, (), 5), (140, (6,), 2), (9, (8,), 4), 
 
 def problem_of(X, y, hidden):
     return SignModel(
-        make_dataset(
+        make_sign_data(
             SignNetwork((X.shape[1], *hidden, 1 if y.max() == 1 else y.max() + 1)), X, y, len(X)
         )
     )
@@ -50,9 +50,9 @@ def test_incremental_levels_match_a_full_pass(instruction_set, kind, n_features,
     block, tables = state.blocks[0], state.tables(problem)
     walkers = problem.walkers(block.states[0], tables.approximate)
     for first in range(0, 700, 7):
-        _walkers.advance(problem, block, tables, first, 7, walkers)
+        team.advance(problem, block, tables, first, 7, walkers)
         errors = (classify(X, block.states[0].T, hidden, n_classes) != y).sum(axis=1)
-        np.testing.assert_array_equal(block.level[0], errors)
+        np.testing.assert_array_equal(block.energy_cell[0], errors)
 
 
 @pytest.mark.parametrize(("n_features", "hidden", "n_classes"), LARGE)
@@ -74,10 +74,10 @@ def test_any_frozen_weights_give_the_right_density(instruction_set, symmetric):
     assert problem.symmetric == symmetric
     state = AdaptiveState.start(problem, np.ones(10, bool), 2, 1, rng)
     state.bias[:] = rng.normal(size=len(state.bias))
-    blocks = [_walkers.advance(problem, b, state.tables(problem), 0, 20_000) for b in state.blocks]
-    estimate = measure(blocks, state.variables, state.bias, state.outside, 20_000)
+    blocks = [team.advance(problem, b, state.tables(problem), 0, 20_000) for b in state.blocks]
+    estimate = estimate_from(blocks, state.variables, state.bias, state.outside, 20_000)
     truth = brute_counts(X, y) / 2**10
-    gaps = estimate.log_share[truth > 0] - np.log(truth[truth > 0])
+    gaps = estimate.log_probability[truth > 0] - np.log(truth[truth > 0])
     assert np.all(np.abs(gaps) < 5 * estimate.se[truth > 0])
     assert np.median(estimate.se[truth > 0]) < 0.02
 

@@ -93,7 +93,7 @@ def test_a_checkpoint_without_the_known_network_is_not_resumed(tmp_path):
 
 
 def test_the_walk_is_right_without_jumps(monkeypatch):
-    monkeypatch.setattr("dostk.sampling._known.KnownStates.jumps", lambda *_: None)
+    monkeypatch.setattr("dostk.sampling._flat.known.KnownStates.jumps", lambda *_: None)
     scores = []
     for seed in range(40):
         X, y, _ = with_teacher(22, 20 + seed % 2, seed)

@@ -60,7 +60,7 @@ def test_parameters_and_errors_are_those_of_the_likelihood(make):
 
 
 def test_the_errors_include_the_noise_of_too_few_copies(monkeypatch):
-    monkeypatch.setattr("dostk.ising._incomplete.MOST_COPIES", 64)
+    monkeypatch.setattr("dostk.ising._expectation_maximisation.MOST_COPIES", 64)
     gaps, ratios = compared_with_truth(*counted_patterns(np.random.default_rng(0)))
     assert ratios.min() > 1.2
     assert np.abs(gaps / ratios).max() < 3
@@ -80,8 +80,8 @@ def test_errors_that_cannot_be_worked_out_say_so():
 
 
 def test_completions_that_stay_in_their_modes_warn(monkeypatch):
-    monkeypatch.setattr("dostk.ising._completions.Completions.jump", lambda *_: None)
-    monkeypatch.setattr("dostk.ising._incomplete.MOST_ROUNDS", 70)
+    monkeypatch.setattr("dostk.ising._imputation.Imputations.jump", lambda *_: None)
+    monkeypatch.setattr("dostk.ising._expectation_maximisation.MOST_ROUNDS", 70)
     rng = np.random.default_rng(0)
     X = 1.0 * (rng.random((1000, 10)) < np.where(rng.random((1000, 1)) < 0.3, 0.995, 0.005))
     X[:300] = np.nan

@@ -220,6 +220,6 @@ def test_scores_of_rows_with_many_missing_values_are_precise_or_warn(monkeypatch
     rows = np.tile(np.r_[1, np.full(19, np.nan)], (30, 1))
     scores = model.set_params(missing="marginalize").score_samples(rows)
     assert np.sqrt(np.mean((scores - np.log(0.5)) ** 2)) < 0.075
-    monkeypatch.setattr("dostk.ising._missing.MOST_WORK", 0)
+    monkeypatch.setattr("dostk.ising._marginal_likelihood.MOST_WORK", 0)
     with pytest.warns(ConvergenceWarning, match="each uncertain by"):
         model.score_samples(rows)

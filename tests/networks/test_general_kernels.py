@@ -7,13 +7,13 @@ from spins import counts_on
 from truth import KINDS, make_labels, make_rows
 
 from dostk import ExactDoS, JointWangLandauDoS, WangLandauDoS
+from dostk._density.levels import Levels
 from dostk._simd._cpu import supported
 from dostk.dos._input import read_problem
 from dostk.networks import Conv2d, Dense, MaxPool2d, Network
 from dostk.networks._general.model import GeneralModel
-from dostk.sampling import _walkers
-from dostk.sampling._levels import Levels
-from dostk.sampling._state import AdaptiveState
+from dostk.sampling._flat import team
+from dostk.sampling._flat.state import AdaptiveState
 
 RELU, BIAS = {"activation": "relu"}, {"fit_intercept": True}
 TERNARY, GAUSSIAN = {"weight_values": "ternary"}, {"weight_values": "gaussian"}
@@ -93,11 +93,11 @@ def test_incremental_energies_never_drift(instruction_set, loss, n_features, n_c
     block, tables = state.blocks[0], state.tables(model)
     walkers, start = model.walkers(block.states[0]), block.states.copy()
     for first in range(0, 700, 23):
-        _walkers.advance(model, block, tables, first, 23, walkers)
+        team.advance(model, block, tables, first, 23, walkers)
         flat = block.states[0].T / data.network.weight_unit
         truth = energies(X[:17], y[:17], flat, options, n_classes=n_classes)
         tests = energies(X[17:], y[17:], flat, options | {"loss": "errors"}, n_classes=n_classes)
-        np.testing.assert_array_equal(block.level[0] % 7, tests)
+        np.testing.assert_array_equal(block.energy_cell[0] % 7, tests)
         np.testing.assert_array_equal(
             walkers.costs(), model.walkers(block.states[0].copy()).costs()
         )

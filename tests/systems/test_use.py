@@ -18,10 +18,10 @@ from truth import random_ising, z_scores
 
 import dostk
 from dostk import PairwiseIsing, StackedRBM, SystemDoS
+from dostk._density.binning import plan_binning
 from dostk._simd._cpu import supported
-from dostk.sampling import _walkers
-from dostk.sampling._binning import plan_binning
-from dostk.sampling._state import AdaptiveState
+from dostk.sampling._flat import team
+from dostk.sampling._flat.state import AdaptiveState
 from dostk.systems import Custom, Ising, Potts
 from dostk.systems._marginal_model import FreeEnergy
 from dostk.systems._models import model_of
@@ -93,7 +93,7 @@ def test_incremental_energies_match_numpy(instruction_set, name):
     block, tables = state.blocks[0], state.tables(model)
     walkers, start = model.walkers(block.states[0]), block.states.copy()
     for first in range(0, 300, 5):
-        _walkers.advance(model, block, tables, first, 5, walkers)
+        team.advance(model, block, tables, first, 5, walkers)
         energies = levels.origin + levels.unit * walkers.costs()
         assert np.abs(energies - model.energy(block.states[0].T)).max() <= model.rounding
     assert model.rounding < 1e-3 * levels.width

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from dostk._simd.arrays import Array
-from dostk.networks._general.architecture import Architecture, Stage
+from dostk.networks._architecture import Architecture, Stage
 from dostk.networks._quantize import snap
 
 FAR = 2.0**100

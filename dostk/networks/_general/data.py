@@ -11,13 +11,14 @@ from dostk._io.schema import stored
 from dostk._simd.arrays import Array
 from dostk._validation.warning import warn
 from dostk.exceptions import InexactWarning
-from dostk.networks._general.architecture import Architecture
+from dostk.networks._architecture import Architecture
 from dostk.networks._general.arithmetic import Arithmetic
 from dostk.networks._limits import check_size
 
 LOSSES = ("errors", "hinge", "log_loss")
 # Behind a layer this narrow, units often depend on a single one, and then tie.
 NARROW = 16
+LOG_LOSS_ROUNDING = 3e-7  # the kernel's log loss is in single precision
 
 
 @stored("GeneralData", "network rows labels n_train reference loss row_weights")
@@ -33,6 +34,8 @@ class GeneralData:
     loss: str
     row_weights: Array | None  # of the training rows
 
+    state_dtype = np.int32
+
     @property
     def architecture(self) -> Architecture:
         return self.network
@@ -47,7 +50,7 @@ class GeneralData:
         return "weighted_errors" if weighted else self.loss
 
     @property
-    def shares(self) -> Array:
+    def row_costs(self) -> Array:
         """What each training row's error or loss is multiplied by."""
         weights = np.ones(self.n_train) if self.row_weights is None else self.row_weights
         return weights if self.loss == "errors" else weights / weights.sum()
@@ -77,7 +80,7 @@ class GeneralData:
         return errors, votes
 
     def energy(self, networks: Array) -> Array:
-        rows, shares, energies = self.rows[: self.n_train], self.shares, np.zeros(len(networks))
+        rows, costs, energies = self.rows[: self.n_train], self.row_costs, np.zeros(len(networks))
         scales = self.arithmetic.constants(rows)[1]
         for which, where, values in self.arithmetic.outputs(rows, networks):
             labels = self.labels[: self.n_train][where]
@@ -89,7 +92,7 @@ class GeneralData:
                 losses = np.maximum(1 - np.where(own, np.inf, leads).min(axis=2), 0)
             else:
                 losses = logsumexp(-leads, axis=2)
-            energies[which] += np.sum(losses * shares[where], axis=1)
+            energies[which] += np.sum(losses * costs[where], axis=1)
         return energies.astype(np.int64) if self.quantity == "errors" else energies
 
     def check(self) -> None:
@@ -98,7 +101,7 @@ class GeneralData:
         if not (
             self.rows.shape == (n_rows, np.prod(first.shape) + first.has_bias + 1)
             and self.labels.shape == (n_rows,)
-            and 0 < self.n_train == len(self.shares) <= n_rows
+            and 0 < self.n_train == len(self.row_costs) <= n_rows
             and 0 <= self.labels.min() <= self.labels.max() < max(network.n_outputs, 2)
             and len(network.values) != 1
             and self.loss in LOSSES

@@ -5,20 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from dostk._density.binning import Binning, Range
+from dostk._density.levels import Levels
+from dostk._density.thermodynamics import Spectrum
 from dostk._runtime.parallel import Threads
 from dostk._runtime.progress import Progress
 from dostk._simd.arrays import LANES, Array
 from dostk.networks._enumeration import MAX_PARTS, Enumeration, places_of
-from dostk.networks._general.data import GeneralData
+from dostk.networks._general.data import LOG_LOSS_ROUNDING, GeneralData
 from dostk.networks._general.model import GeneralModel
-from dostk.sampling._binning import Binning, Range
-from dostk.sampling._levels import Levels
-from dostk.sampling._spectrum import Spectrum
 
 ROW_UPDATES_PER_CHUNK = 2**19
 N_LINES = 2**13
-# The kernel's log loss is in single precision.
-LOG_LOSS_ROUNDING = 3e-7
 
 
 class GeneralEnumeration(Enumeration):

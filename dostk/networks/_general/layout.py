@@ -26,7 +26,7 @@ class Layout:
         self.signs = np.column_stack([2.0 * self.labels - 1, -1.0 * self.labels])
         self.row_numbers = np.arange(self.stride, dtype=np.int32)
         self.scales = self._padded(np.ones(self.n_rows) if data.loss == "errors" else scales)
-        self.row_weights = self._padded(data.shares)
+        self.row_weights = self._padded(data.row_costs)
         self.plain, self.log_loss = data.quantity == "errors", data.loss == "log_loss"
         self.values = np.array(network.values, np.int32)
         self.widest = max(2, *(math.prod(stage.out_shape) for stage in network.stages))

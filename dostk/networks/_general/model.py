@@ -6,23 +6,21 @@ from typing import Any
 
 import numpy as np
 
+from dostk._density.levels import LARGEST_COST, Levels
 from dostk._simd.arrays import Array
 from dostk._simd.dispatch import load_kernels
+from dostk.networks import _steering
 from dostk.networks._general.arithmetic import FAR
-from dostk.networks._general.data import GeneralData
+from dostk.networks._general.data import LOG_LOSS_ROUNDING, GeneralData
 from dostk.networks._general.layout import Layout
-from dostk.networks._sign import guides
-from dostk.networks._sign.model import OVERHEAD_IN_ROWS, SHORT_PARTIAL_SWEEP
-from dostk.sampling._binned import BinnedModel
-from dostk.sampling._levels import LARGEST_COST, Levels
-from dostk.sampling._model import Sweep, Walkers
-from dostk.sampling._variables import CollectiveVariables, Variable
+from dostk.networks._steering import OVERHEAD_IN_ROWS, SHORT_PARTIAL_SWEEP
+from dostk.sampling._lanes.variables import CollectiveVariables, Variable
+from dostk.sampling._model import BinnedModel, Sweep, Walkers
 
 kernels = load_kernels("networks._general._kernels")
 
 # Steps of a Gaussian weight run from about a tenth of what a margin allows, up to this.
 LARGEST_STEP = 3.0
-LOG_ROUNDING = 3e-7  # of the kernel's log loss
 ALMOST_ONE = 1 - 2.0**-50  # added before truncation, it rounds all but 0 up
 
 
@@ -42,7 +40,7 @@ class GeneralModel(BinnedModel):
         least = 0.1 * min(1, math.sqrt(network.stages[0].fan_in) / data.n_train * 2)
         self.gaussian_steps = network.weight_unit, math.log(least), math.log(LARGEST_STEP / least)
         if data.loss == "errors":
-            self.bounds = 0.0, float(data.shares.sum())
+            self.bounds = 0.0, float(data.row_costs.sum())
 
     def draw(self, rng: np.random.Generator, *shape: int) -> Array:
         return self.network.draw(rng, *shape)
@@ -66,22 +64,26 @@ class GeneralModel(BinnedModel):
         if self.data.loss == "errors":
             # The clipped hinges of sign networks. A loss slopes toward its ends by itself.
             cap, step, n_bins = self._hinge()
-            weight = float(self.data.shares.sum())
+            weight = float(self.data.row_costs.sum())
             clips += [(-cap, 0, -1 / step, ALMOST_ONE), (-1, cap, 1 / step, weight / step + 0.999)]
             variables += [Variable(n_bins, parameters=(index,)) for index in (1, 2)]
         self.clips, self.largest_cost = np.array(clips, np.float64), 2 * LARGEST_COST - 1
         self.variables = CollectiveVariables.of(variables, self.n_values, n_parts=levels.n_parts)
-        self.rounding = levels.unit + LOG_ROUNDING * self.layout.log_loss
+        self.rounding = (levels.unit + LOG_LOSS_ROUNDING * self.layout.log_loss) * (
+            not levels.on_grid
+        )
 
     def _hinge(self) -> tuple[float, float, int]:
         data, probes = self.data, self.draw(np.random.default_rng(0), 8)
         rows = data.rows[: min(data.n_train, 64)]
         squares = [np.mean(each[2][..., -1] ** 2) for each in data.arithmetic.outputs(rows, probes)]
         spread, deep = max(math.sqrt(np.mean(squares)), 4.0), len(self.network.stages) > 1
-        cap = round(spread * (guides.HINGE_CAP_BEHIND_HIDDEN_UNITS if deep else guides.HINGE_CAP))
-        most_bins = max(min(guides.MAX_HINGE_BINS, guides.MAX_HINGE_CELLS // self.n_values), 8)
-        n_steps = min(math.ceil(cap / spread / guides.HINGE_STEP * data.n_train), most_bins)
-        return cap, cap * float(data.shares.sum()) / n_steps, n_steps + 2
+        cap = round(
+            spread * (_steering.HINGE_CAP_BEHIND_HIDDEN_UNITS if deep else _steering.HINGE_CAP)
+        )
+        most_bins = _steering.most_hinge_bins(self.n_values)
+        n_steps = min(math.ceil(cap / spread / _steering.HINGE_STEP * data.n_train), most_bins)
+        return cap, cap * float(data.row_costs.sum()) / n_steps, n_steps + 2
 
     def walkers(self, states: Array, approximate: bool = False) -> Walkers:
         return kernels.Walkers(self, states)

@@ -10,7 +10,7 @@ import numpy as np
 
 from dostk._io.schema import stored
 from dostk._simd.arrays import Array
-from dostk.networks._general.architecture import Architecture
+from dostk.networks._architecture import Architecture
 from dostk.networks._layers import Dense, Network
 from dostk.networks._quantize import quantize
 

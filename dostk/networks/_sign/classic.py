@@ -5,15 +5,18 @@ from dataclasses import astuple, dataclass
 
 import numpy as np
 
+from dostk._density.diagnostics import Diagnostic, StillRefining
+from dostk._density.floors import NO_FLOORS
+from dostk._density.log_arrays import log_sum
+from dostk._density.measurement import N_BEST_STATES, Measurement
 from dostk._io.schema import stored
 from dostk._simd.arrays import LANES, Array
 from dostk._simd.dispatch import load_kernels
 from dostk._simd.streams import make_generator, make_streams
 from dostk._validation.checks import check_int, check_real, name_runs
 from dostk.networks._sign.model import SignModel
-from dostk.sampling._histogram import log_sum
-from dostk.sampling._outcome import N_TYPICAL, Outcome, Status
-from dostk.sampling._run import Settings, resume_and_run
+from dostk.sampling._schedule import Request, budget_spent, resume_and_run
+from dostk.sampling._settings import Settings
 
 kernels = load_kernels("networks._sign._kernels")
 
@@ -35,7 +38,7 @@ class ClassicSchedule:
     final_log_f : float, default=1e-6
         The run ends when ln f falls below this.
     global_move_rate : float, default=0.2
-        The share of proposals that flip n weights, with n uniform from 1 to all of them. The
+        The fraction of proposals that flip n weights, with n uniform from 1 to all of them. The
         others flip one.
     """
 
@@ -67,7 +70,7 @@ class ClassicState:
     kept: Array  # a reservoir of networks from the lowest level
     low: int  # the walker stays within [low, high] ...
     high: int
-    log_inside: float  # ... which holds this log share of all networks
+    log_inside: float  # ... which holds a random network with this log probability
     floor: int  # the lowest level wanted
     middle: int  # a round trip goes from here to the lowest level
     lowest: int
@@ -93,7 +96,7 @@ class ClassicState:
             draws=np.zeros(LANES, np.float32),
             entropy=np.zeros(top + 1),
             visits=np.zeros(top + 1, np.int64),
-            kept=network.draw(rng, N_TYPICAL),
+            kept=network.draw(rng, N_BEST_STATES),
             low=low,
             high=high,
             log_inside=math.log(np.mean((low <= bulk) & (bulk <= high))),
@@ -137,34 +140,44 @@ class ClassicWalk:
         log_f, final = self.state.log_f, self.schedule.final_log_f
         return math.log(log_f) / math.log(final), f"ln f {log_f:.1e}, final {final:g}"
 
-    def conclude(self, resumed_from: int) -> Outcome:
-        state = self.state
+    def measurement(self, request: Request, settings: Settings, resumed_from: int) -> Measurement:
+        state, diagnostics = self.state, list[Diagnostic]()
         found = state.entropy > 0
         inside = found.copy()
         inside[: state.low] = inside[state.high + 1 :] = False
-        log_share = np.where(inside if inside.any() else found, state.entropy, -np.inf)
-        log_share += state.log_inside - log_sum(log_share)
-        doubt = ""
+        log_probability = np.where(inside if inside.any() else found, state.entropy, -np.inf)
+        log_probability += state.log_inside - log_sum(log_probability)
         if not self.converged:
-            doubt = (
-                f"ln f is still {state.log_f:.1e}, so all levels are doubtful: "
-                f"{name_runs(np.flatnonzero(found))}."
-            )
+            diagnostics.append(budget_spent(self, request, settings))
+            diagnostics.append(StillRefining(state.log_f, name_runs(np.flatnonzero(found))))
         unknown = np.full(len(found), np.nan)
-        voters = np.resize(state.kept[: state.n_kept_visits or None], state.kept.shape)
-        status = Status(self.converged, self.n_steps, state.n_round_trips, resumed_from)
-        return Outcome(
-            log_share[:, None], unknown[:, None], unknown, voters, status, self.is_finished(), doubt
+        return Measurement(
+            log_probability=log_probability[:, None],
+            se=unknown[:, None],
+            measured=log_probability[:, None] > -np.inf,
+            se_by_level=unknown,
+            best_states=np.resize(state.kept[: state.n_kept_visits or None], state.kept.shape),
+            n_steps=self.n_steps,
+            n_round_trips=state.n_round_trips,
+            resumed_from_step=resumed_from,
+            diagnostics=tuple(diagnostics),
         )
 
 
-def run_classic(
-    model: SignModel, wanted: Array, settings: Settings, schedule: ClassicSchedule
-) -> Outcome:
+def run_classic(protocol: ClassicSchedule, request: Request, settings: Settings) -> Measurement:
+    model, request = request.model, request._replace(floors=NO_FLOORS)
+    if request.init is not None:
+        raise ValueError("init needs schedule='adaptive'.")
+    if not isinstance(model, SignModel):
+        raise ValueError(
+            "The classic schedule is for ±1 weights, sign units and plain errors, with no biases, "
+            "convolutions or weights on rows. Use schedule='adaptive'."
+        )
     walk, resumed_from = resume_and_run(
-        lambda state: ClassicWalk(model, state, schedule, settings.budget(model, n_lanes=1)),
-        ClassicState.start(model, wanted, make_generator(settings.random_state, "walk")),
-        (model, wanted, astuple(schedule)),
+        lambda state: ClassicWalk(model, state, protocol, settings.budget(model, n_lanes=1)),
+        ClassicState.start(model, request.wanted, make_generator(settings.random_state, "walk")),
+        request,
+        astuple(protocol),
         settings,
     )
-    return walk.conclude(resumed_from)
+    return walk.measurement(request, settings, resumed_from)

@@ -6,7 +6,7 @@ import numpy as np
 
 from dostk._io.schema import stored
 from dostk._simd.arrays import Array
-from dostk.networks._general.architecture import Architecture
+from dostk.networks._architecture import Architecture
 from dostk.networks._limits import check_size
 from dostk.networks._sign.architecture import SignNetwork, to_integers
 
@@ -23,7 +23,12 @@ class SignData:
     n_train: int
     reference: Array | None = None  # weights; the second axis is the distance from them
 
-    quantity = "errors"
+    quantity = loss = "errors"
+    state_dtype = np.int8
+
+    @property
+    def row_costs(self) -> Array:
+        return np.ones(self.n_train)
 
     @property
     def architecture(self) -> Architecture:
@@ -51,7 +56,7 @@ class SignData:
         return SignData(self.network, *arrays, self.n_train)
 
 
-def make_dataset(
+def make_sign_data(
     network: SignNetwork, X: Array, labels: Array, n_train: int, reference: Array | None = None
 ) -> SignData:
     return SignData(network, *to_integers(X), labels.astype(np.int32), n_train, reference)

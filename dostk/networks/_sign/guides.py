@@ -1,10 +1,6 @@
 """The collective variables of a sign network.
 
-The number of errors E is a poor guide to rare levels: it is flat almost everywhere, and solutions
-are isolated. A clipped hinge also measures how badly each row fails, up to a cap, so it slopes
-toward solutions and is 0 exactly on them. Its mirror image leads toward E = P. But where no
-solution exists, the networks with the fewest errors need not have a low hinge, so walkers steer
-by E as well.
+Walkers steer by E and by the clipped hinges of ``networks/_steering.py``.
 
 Rows far from the origin need another guide. Their margins are set by the sum of the weights, and
 one row at a time can be pulled across its threshold, far out in the tail of the rest. The stepwise
@@ -19,21 +15,20 @@ import numpy as np
 from dostk._simd.arrays import Array
 from dostk._simd.dispatch import load_kernels
 from dostk.networks._sign.architecture import SignNetwork, row_norm
-from dostk.sampling._variables import CollectiveVariables, Variable
+from dostk.networks._steering import (
+    HINGE_CAP,
+    HINGE_CAP_BEHIND_HIDDEN_UNITS,
+    HINGE_STEP,
+    most_hinge_bins,
+)
+from dostk.sampling._lanes.variables import CollectiveVariables, Variable
 
 kernels = load_kernels("networks._sign._kernels")
 
-# A row's cost stops growing at this many standard deviations of the output's sum. The hinge
-# climbs in steps of about HINGE_STEP of them. Outputs of hidden units move in whole steps.
-HINGE_CAP = 0.5
-HINGE_CAP_BEHIND_HIDDEN_UNITS = 1.0
-HINGE_STEP = 0.05
 # A wide perceptron has two hinges. The low cap serves the levels above 0. The high one keeps
 # walkers near the solutions; without it they miss the isolated ones, and S(0) comes out low.
 WIDE_CAPS, LEAST_WIDE = (0.35, 1.5), 64
-MAX_HINGE_BINS = 2**12
-MAX_HINGE_CELLS = 2**15
-# The stepwise guide is for rows with this share of their square along one direction, which is
+# The stepwise guide is for rows with this fraction of their square along one direction, which is
 # spread over this many features.
 LEAST_OFFSET, LEAST_FEATURES = 0.99, 4
 MAX_STEPWISE_ROWS = 400
@@ -50,7 +45,7 @@ def make_variables(
         spread, caps = row_norm(sizes[0]) / 2, list(WIDE_CAPS) if wide else [HINGE_CAP]
     shift = max(round(math.log2(HINGE_STEP * spread)), 0)
     n_padding = -n_rows % kernels.GROUP if network.is_perceptron else 0
-    most_bins = max(min(MAX_HINGE_BINS, MAX_HINGE_CELLS // n_values), 8)
+    most_bins = most_hinge_bins(n_values)
     variables = [Variable(n_rows + 1, parameters=(-1, 0, 0, 0))]
     for cap in caps:
         # Below 2^27, a group of clipped margins cannot overflow in either width.

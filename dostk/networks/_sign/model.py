@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dostk._density.levels import Levels
 from dostk._simd.arrays import Array, round_up
 from dostk._simd.dispatch import load_kernels
 from dostk.networks._sign import guides
 from dostk.networks._sign.data import SignData, check_consistency
-from dostk.sampling._levels import Levels
+from dostk.networks._steering import OVERHEAD_IN_ROWS, SHORT_PARTIAL_SWEEP
 from dostk.sampling._model import Model, Sweep, Walkers
 
 kernels = load_kernels("networks._sign._kernels")
@@ -19,10 +20,6 @@ kernels = load_kernels("networks._sign._kernels")
 PADDING_MARGIN = 2**28
 # Past this width, too many 16-bit margins are within their rounding error of zero.
 MAX_INT16_FEATURES = 256
-# Walkers are recorded once per unit, or after this many proposals in units with many inputs.
-SHORT_PARTIAL_SWEEP = 32
-# A proposal costs about as much as (rows + OVERHEAD_IN_ROWS) row updates.
-OVERHEAD_IN_ROWS = 100
 
 
 class Int16Rows(NamedTuple):

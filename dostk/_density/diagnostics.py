@@ -1,0 +1,129 @@
+"""The reasons for which a run may not be trusted. Each holds its facts, and can put them in words.
+
+Levels are given as text, such as "0-2, 5".
+"""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+from dostk.exceptions import (
+    DostkWarning,
+    EmptyRangeWarning,
+    HiddenLevelsWarning,
+    NotConvergedWarning,
+)
+
+
+class Diagnostic(ABC):
+    category: ClassVar[type[DostkWarning]] = NotConvergedWarning
+
+    @abstractmethod
+    def __str__(self) -> str: ...
+
+
+@dataclass(frozen=True)
+class BudgetSpent(Diagnostic):
+    title: str
+    limit: str  # "max_steps" or "max_time"
+    n_steps: int
+    joint: bool = False
+
+    def __str__(self) -> str:
+        ranges = "energy_range" + " or value_range" * self.joint
+        return (
+            f"{self.title} reached {self.limit} after {self.n_steps:,} steps, before it converged. "
+            f"Raise {self.limit} or tol, or narrow {ranges}."
+        )
+
+
+@dataclass(frozen=True)
+class ImpreciseLevels(Diagnostic):
+    levels: str
+    largest_se: float
+
+    def __str__(self) -> str:
+        size = f"{self.largest_se:.2g}" if math.isfinite(self.largest_se) else "unknown"
+        return (
+            f"Doubtful levels: {self.levels} (largest standard error: {size}). Levels beyond those "
+            "found may exist."
+        )
+
+
+@dataclass(frozen=True)
+class UnreachedLevels(Diagnostic):
+    """States of these levels are known, but the sampler never got there by itself."""
+
+    levels: str
+
+    def __str__(self) -> str:
+        return (
+            f"E = {self.levels} is occupied, since a state there is known. But the sampler has not "
+            "reached it from random states, so it cannot say how many it holds."
+        )
+
+
+@dataclass(frozen=True)
+class UnreachedRange(Diagnostic):
+    nearest: str
+
+    def __str__(self) -> str:
+        return f"It has not reached the range asked for; the nearest level found is {self.nearest}."
+
+
+@dataclass(frozen=True)
+class SeparateWindows(Diagnostic):
+    lower: tuple[int, ...]  # the windows that never met the next one
+
+    def __str__(self) -> str:
+        pairs = ", ".join(f"{window} and {window + 1}" for window in self.lower)
+        return f"Windows {pairs} do not overlap yet, so they were left out; try fewer."
+
+
+@dataclass(frozen=True)
+class StillRefining(Diagnostic):
+    """The classic schedule has not brought ln f down to its final value."""
+
+    log_f: float
+    levels: str
+
+    def __str__(self) -> str:
+        return f"ln f is still {self.log_f:.1e}, so all levels are doubtful: {self.levels}."
+
+
+@dataclass(frozen=True)
+class AffordableRequest(Diagnostic):
+    options: str  # such as "energy_range=(5, 20)"
+
+    def __str__(self) -> str:
+        return f"This budget should do for {self.options}."
+
+
+@dataclass(frozen=True)
+class HiddenLevels(Diagnostic):
+    category = HiddenLevelsWarning
+    finding: str
+    cause: str
+
+    def __str__(self) -> str:
+        return (
+            f"{self.finding}. {self.cause}. Centre the features and bring them to similar scales, "
+            "or drop near copies of rows and columns."
+        )
+
+
+@dataclass(frozen=True)
+class EmptyRange(Diagnostic):
+    category = EmptyRangeWarning
+    noun: str
+    ranges: str
+    lowest: str
+    highest: str
+    at_floor: bool
+
+    def __str__(self) -> str:
+        return (
+            f"No {self.noun} was found in {self.ranges}. The run found levels from {self.lowest} "
+            f"to {self.highest}." + " It went no further than min_log_probability." * self.at_floor
+        )

@@ -1,0 +1,124 @@
+"""What a result keeps for derived quantities, and thermodynamics with standard errors."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.special import logsumexp
+from sklearn.utils import Bunch
+
+from dostk._io.schema import stored
+from dostk._simd.arrays import Array, row_batches
+
+NAMES = ("log_partition", "energy", "heat_capacity", "entropy")
+# An average has no error bar if lines with none, or thinly visited ones, carry this much of it.
+MOST_UNMEASURED = 1e-6
+MOST_THIN = 0.3
+# Nor if this much lies in parts of mixed energies, across which the weight changes by such nats.
+MOST_UNRESOLVED, UNRESOLVED_NATS = 0.01, 4.0
+
+
+@stored("Spectrum", "energies entropy se deviations variances ends thin rounding")
+@dataclass(frozen=True, eq=False)
+class Spectrum:
+    """The occupied lines of a spectrum: levels, or the narrow parts of bins."""
+
+    energies: Array
+    entropy: Array
+    se: Array
+    # Each replica's part in each line's error. Without them, errors add as if fully correlated.
+    deviations: Array | None = None
+    # For parts of bins: the variance of the energies within, and their (2, n) bounds.
+    variances: Array | None = None
+    ends: Array | None = None
+    thin: Array | None = None  # parts with so few visits that their neighbours may have had none
+    rounding: float = 0.0  # a bound on the error of any energy in the kernel
+
+    @classmethod
+    def of_levels(
+        cls, energies: Array, entropy: Array, se: Array, deviations: Array | None = None
+    ) -> Self:
+        found = np.isfinite(entropy)
+        kept = None if deviations is None else deviations[found]
+        return cls(energies[found].astype(np.float64), entropy[found], se[found], kept)
+
+    def moments(self) -> tuple[float, float]:
+        """Return the mean and the standard deviation of the energy over all states."""
+        weights = np.exp(self.entropy - self.entropy.max())
+        weights /= weights.sum()
+        mean = float(np.sum(weights * self.energies))
+        squares = (self.energies - mean) ** 2 + (0 if self.variances is None else self.variances)
+        return mean, float(np.sqrt(weights @ squares))
+
+    def thermodynamics(self, betas: Array) -> Bunch:
+        flat = betas.ravel()
+        batches = row_batches(len(flat), 8 * len(self.energies)) or [slice(0)]
+        columns = np.concatenate([self._with_errors(flat[batch]) for batch in batches], axis=1)
+        names = [*NAMES, *(f"{name}_se" for name in NAMES)]
+        shaped = (column.reshape(betas.shape)[()] for column in columns)
+        return Bunch(**dict(zip(names, shaped, strict=True)))
+
+    def _with_errors(self, betas: Array) -> Array:
+        n_lines = len(self.energies)
+        spread = np.zeros(n_lines) if self.variances is None else np.sqrt(self.variances)
+        values, slopes = self._averages(betas, -spread, spread)
+        known = np.where(np.isinf(self.se), 0, self.se)
+        if self.deviations is None:
+            errors, own = np.abs(slopes) @ known, known
+        else:
+            errors = np.linalg.norm(slopes @ self.deviations, axis=2)
+            own = np.linalg.norm(self.deviations, axis=1)
+
+        doubtful = slopes[0] @ np.isinf(self.se) > MOST_UNMEASURED
+        if self.ends is not None:
+            # Of all distributions within a part with its mean and variance, those with mass at one
+            # of its ends are the furthest from ours. What they would change is added to the error.
+            below, above = np.maximum(np.abs(self.ends - self.energies), spread) + 1e-300
+            steep = np.abs(betas)[:, None] * np.ptp(self.ends, axis=0) > UNRESOLVED_NATS
+            unresolved, change = steep & (spread > self.rounding), np.zeros_like(errors)
+            for down, up in [(below, spread**2 / below), (spread**2 / above, above)]:
+                others, (weights, *_) = self._averages(betas, -down, up)
+                change = np.maximum(change, np.abs(others - values))
+                doubtful |= np.sum(weights * unresolved, axis=1) > MOST_UNRESOLVED
+            # A part's own mean and variance rest on as many visits as its weight does.
+            noise = slopes[0] * own
+            of_mean, of_variance = (np.linalg.norm(noise * spread**k, axis=1) for k in (1, 2))
+            of_capacity = betas * (betas * of_variance)
+            within = [betas * of_mean, of_mean, np.sqrt(2) * of_capacity, of_capacity]
+            errors = np.hypot(errors, np.hypot(change, within))
+        if self.thin is not None:
+            doubtful |= slopes[0] @ self.thin > MOST_THIN
+        blur = np.abs(betas) * self.rounding
+        shifts = [blur, self.rounding + 0 * blur, *[np.minimum(blur, 1e100) ** 2] * 2]
+        errors = np.hypot(errors, shifts)
+        return np.concatenate([values, np.where(doubtful, np.inf, errors)])
+
+    def _averages(self, betas: Array, down: Array, up: Array) -> tuple[Array, Array]:
+        """Return the four averages, and their derivatives by each line's entropy.
+
+        Each line is split in two, ``down`` and ``up`` from its mean and weighted to keep that mean.
+        """
+        lower = np.divide(up, up - down, out=np.ones(len(up)), where=up > down)
+        split = np.concatenate([lower, 1 - lower])
+        used = split > 0
+        energies = np.concatenate([self.energies + down, self.energies + up])[used]
+        entropy = np.tile(self.entropy, 2)[used] + np.log(split[used])
+
+        # Counting from the dominant end keeps the entropy accurate at any beta.
+        beta = betas[:, None]
+        origin = np.where(beta < 0, energies.max(), energies.min())
+        excess = energies - origin
+        log_weights = entropy - beta * excess
+        log_total = logsumexp(log_weights, axis=1, keepdims=True)
+        weights = np.exp(log_weights - log_total)
+        mean = np.sum(weights * excess, axis=1, keepdims=True)
+        pulls = weights * (excess - mean)
+        squares = pulls * (excess - mean)
+        variance = squares.sum(axis=1, keepdims=True)
+        capacity = beta * (beta * variance)
+        values = [log_total - beta * origin, mean + origin, capacity, log_total + beta * mean]
+
+        slopes = np.zeros((len(NAMES), len(betas), len(used)))
+        of_capacity = beta * (beta * (squares - weights * variance))
+        slopes[..., used] = weights, pulls, of_capacity, weights + beta * pulls
+        return np.array(values)[..., 0], slopes[..., : len(up)] + slopes[..., len(up) :]

@@ -1,0 +1,62 @@
+"""Scouts: quick simulated annealing toward both ends of the spectrum. They count nothing.
+
+They find the range that the levels must cover. The states that they end in prove their levels
+occupied, so a schedule must reach those before it may call itself converged.
+"""
+
+import numpy as np
+
+from dostk._runtime.progress import Progress
+from dostk._runtime.running import run_job
+from dostk._simd.arrays import LANES, Array
+from dostk._simd.streams import make_streams
+from dostk.sampling._model import Model
+
+FIRST_BETA = 0.1  # in units of one over the spread of random states' costs
+COOLING = 1.15
+SWEEPS_PER_STAGE = 8
+STAGES_TO_FREEZE = 6
+
+
+class _Scouts:
+    """A job that cools sixteen walkers, and keeps each one's best state."""
+
+    def __init__(self, model: Model, direction: int, rng: np.random.Generator) -> None:
+        self.state = model.draw(rng, LANES).T.copy()
+        self.walkers, self.streams = model.walkers(self.state), make_streams(rng)
+        self.direction, self.length = direction, SWEEPS_PER_STAGE * len(model.sweep)
+        self.costs = self.best_costs = direction * self.walkers.costs()
+        self.best, self.met = self.state.copy(), [self.state.copy()]
+        self.beta = FIRST_BETA / (self.costs.std() or 2.0**20)
+        self.done = self.idle = 0
+
+    def advance(self, most: int) -> int:
+        count = min(most, self.length - self.done)
+        self.walkers.anneal(self.streams, self.direction * self.beta, self.done, count)
+        self.done = (self.done + count) % self.length
+        if not self.done:
+            costs = self.direction * self.walkers.costs()
+            self.idle = self.idle + 1 if np.array_equal(costs, self.costs) else 0
+            self.best = np.where(costs < self.best_costs, self.state, self.best)
+            self.costs, self.best_costs = costs, np.minimum(costs, self.best_costs)
+            self.met.append(self.state[:, :2].copy())
+            self.beta *= COOLING
+        return count
+
+    def is_finished(self) -> bool:
+        return self.idle >= STAGES_TO_FREEZE or self.beta > 4
+
+    def report(self) -> tuple[float, str]:
+        return 0.0, "finding the range of the energy"
+
+
+def scout(
+    model: Model, rng: np.random.Generator, progress: Progress, max_time: float | None
+) -> Array:
+    """Return states from all along the spectrum, with the lowest and highest found among them."""
+    states = []
+    for direction in (1, -1):
+        job = _Scouts(model, direction, rng)
+        run_job(job, progress, max_time=max_time and max_time / 2)
+        states += [job.best, *job.met]
+    return np.concatenate(states, axis=1).T

@@ -1,0 +1,85 @@
+"""The parameters of a run that every schedule has, checked."""
+
+import math
+import time
+from typing import Any, NamedTuple, Self
+
+from dostk._io.files import PathLike
+from dostk._runtime.parallel import count_jobs
+from dostk._runtime.running import check_checkpointing
+from dostk._simd.arrays import LANES
+from dostk._simd.streams import RandomState
+from dostk._validation.checks import check_int, check_real, check_verbose, is_auto
+from dostk._validation.warning import warn
+from dostk.exceptions import SlowRunWarning
+from dostk.sampling._model import Model
+
+AUTO_WALKERS = 32
+MAX_WALKERS = 2**16
+MAX_WINDOWS = 64
+AUTO_WORK = 2 * 10**13  # in units of Model.step_cost: some ten minutes
+
+
+class Settings(NamedTuple):
+    title: str
+    tol: float
+    n_blocks: int
+    n_windows: int
+    max_steps: int | None  # None is "auto"
+    deadline: float  # on the monotonic clock
+    checkpoint_dir: PathLike | None
+    n_jobs: int | None
+    random_state: RandomState
+    verbose: bool
+    stop: tuple[Any, Any]  # tol and max_steps as the user wrote them, which name a checkpoint
+
+    @classmethod
+    def of(cls, estimator: Any) -> Self:
+        walkers = AUTO_WALKERS if is_auto(estimator.n_walkers) else estimator.n_walkers
+        windows = 1 if is_auto(estimator.n_windows) else estimator.n_windows
+        steps, seconds = check_budget(estimator.max_steps, estimator.max_time)
+        count_jobs(estimator.n_jobs)
+        check_checkpointing(estimator.checkpoint_dir, estimator.random_state)
+        return cls(
+            title=type(estimator).__name__,
+            tol=check_real("tol", estimator.tol, 0, strict=True),
+            n_blocks=-(-check_int("n_walkers", walkers, 1, MAX_WALKERS, "'auto'") // LANES),
+            n_windows=check_int("n_windows", windows, 1, MAX_WINDOWS, "'auto'"),
+            max_steps=steps,
+            deadline=time.monotonic() + (seconds or math.inf),
+            checkpoint_dir=estimator.checkpoint_dir,
+            n_jobs=estimator.n_jobs,
+            random_state=estimator.random_state,
+            verbose=check_verbose(estimator.verbose),
+            stop=(estimator.tol, estimator.max_steps),
+        )
+
+    @property
+    def seconds_left(self) -> float:
+        return max(self.deadline - time.monotonic(), 0.0)
+
+    def budget(self, model: Model, n_lanes: int = LANES) -> int:
+        """Return the most proposals, for a schedule that fills ``n_lanes`` of the vectors."""
+        auto = AUTO_WORK // model.step_cost // (LANES // n_lanes)
+        return min(self.max_steps or auto, 2**62)
+
+
+def check_budget(steps: Any, seconds: Any) -> tuple[int | None, float | None]:
+    """Return ``max_steps``, with None for "auto", and ``max_time``."""
+    if seconds is not None:
+        check_real("max_time", seconds, 0, strict=True, also="None")
+    whole = int(steps) if isinstance(steps, float) and steps.is_integer() else steps
+    return None if is_auto(steps) else check_int("max_steps", whole, also="'auto'"), seconds
+
+
+def warn_of_idle_cores(estimator: Any) -> None:
+    """More walkers cannot be chosen in silence: the result would depend on the machine."""
+    n_cores, n_tasks = count_jobs(estimator.n_jobs), AUTO_WALKERS // LANES
+    if is_auto(estimator.n_walkers) and n_cores > n_tasks and estimator.schedule == "adaptive":
+        warn(
+            SlowRunWarning,
+            f"{n_cores - n_tasks} of {n_cores} cores will sit idle, because each takes {LANES} "
+            f"walkers and the default is {AUTO_WALKERS}. To use all, set "
+            f"n_walkers={LANES * n_cores}. That pays where tol, not the round trips, sets the "
+            "time. The result depends on n_walkers, never on n_jobs.",
+        )
