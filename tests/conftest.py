@@ -63,6 +63,12 @@ def _isolated(monkeypatch, tmp_path):
 
 
 @pytest.fixture
+def unaided(monkeypatch):
+    """Small fits are told of their rare levels by enumeration. This makes the sampler find them."""
+    monkeypatch.setattr("dostk.dos._counting.rare_networks", lambda *_: None)
+
+
+@pytest.fixture
 def use_kernels(monkeypatch):
     """Return a function that switches all of dostk to another instruction set."""
 

@@ -81,6 +81,7 @@ def samples():
     yield from ((table, thin.getvalue()), (table, matlab.getvalue()))
     for name in ("pipeline", "rbm", "results"):
         yield dostk.load, (Path(__file__).parent / "fixtures" / "v1" / f"{name}.npz").read_bytes()
+    yield dostk.load, (Path(__file__).parent / "fixtures" / "v2" / "models.npz").read_bytes()
 
 
 if __name__ == "__main__":

@@ -129,6 +129,15 @@ def test_imports_run_one_way():
                     assert rank[rest[0] if rest else "representation"] < rank[own], path
 
 
+def test_the_engines_know_neither_each_other_nor_the_estimators_them():
+    def text(folder):
+        return "".join(path.read_text() for path in (ROOT / "dostk" / folder).glob("*.py"))
+
+    assert "networks._general" not in text("networks/_sign")
+    assert "networks._sign" not in text("networks/_general")
+    assert not re.search("(Sign|General)(Data|Model|Enumeration)", text("dos"))
+
+
 def test_fuzzed_files_end_in_a_result_or_a_clear_error(tmp_path):
     command = [sys.executable, Path(__file__).with_name("fuzz.py"), tmp_path, "250"]
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, check=False)

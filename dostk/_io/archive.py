@@ -14,8 +14,8 @@ from sklearn.utils import Bunch
 
 from dostk._io import foreign
 from dostk._io.files import PathLike, atomic_write
-from dostk._io.npz import DAMAGE, MAX_BYTES, ArchiveError, read_npz
-from dostk._io.schema import SCHEMAS_BY_CLASS, SCHEMAS_BY_NAME
+from dostk._io.npz import MAX_BYTES, ArchiveError, foreign_parser, read_npz
+from dostk._io.schema import SCHEMAS_BY_CLASS, SCHEMAS_BY_NAME, check_sections
 from dostk._io.upgrades import FORMAT_VERSION, upgrade
 from dostk._simd.arrays import Array
 from dostk._validation.checks import check_limit
@@ -71,15 +71,18 @@ def load(path: PathLike) -> Any:
     if "metadata" not in arrays:
         raise ArchiveError(f"{path} holds arrays, but it was not written by dostk.save.")
     try:
-        metadata = json.loads(arrays["metadata"].tobytes())
-        if metadata["format"] != "dostk":
-            raise ValueError("the format is not dostk's")
-        if metadata["version"] <= FORMAT_VERSION:
-            return _decode(upgrade(metadata["content"], metadata["version"]), arrays)
-    except DAMAGE as error:
-        raise ArchiveError(f"{path} is damaged: {type(error).__name__}: {error}") from error
+        with foreign_parser("its metadata is not JSON"):
+            metadata = json.loads(arrays["metadata"].tobytes())
+        match metadata:
+            case {"format": "dostk", "version": int(version), "content": content}:
+                if version <= FORMAT_VERSION:
+                    return _decode(upgrade(content, version), arrays)
+            case _:
+                raise ValueError("the format is not dostk's")
+    except ValueError as error:
+        raise ArchiveError(f"{path} is damaged: {error}") from error
     raise ArchiveError(
-        f"{path} has format version {metadata['version']}, and this dostk reads up to version "
+        f"{path} has format version {version}, and this dostk reads up to version "
         f"{FORMAT_VERSION}. Upgrade dostk to open it."
     )
 
@@ -132,30 +135,45 @@ def _encode(value: Any, arrays: dict[str, Array]) -> Any:
 
 
 def _decode(node: Any, arrays: dict[str, Array]) -> Any:
-    def fields(mapping: Any) -> dict[str, Any]:
+    """Anything that ``_encode`` cannot have written is a ValueError."""
+
+    def fields(mapping: dict[str, Any]) -> dict[str, Any]:
         return {key: _decode(item, arrays) for key, item in mapping.items()}
 
     match node:
         case list():
             return [_decode(item, arrays) for item in node]
-        case {"array": name}:
-            return arrays[name]
-        case {"scalar": name}:
-            return arrays[name][()]
-        case {"objects": items, "shape": shape}:
-            return np.fromiter(_decode(items, arrays), object).reshape(shape)
+        case {"array": str(name)} | {"scalar": str(name)} if name in arrays:
+            return arrays[name] if "array" in node else arrays[name][()]
+        case {"tuple": list(items)}:
+            return tuple(_decode(items, arrays))
+        case {"sklearn": str(name), "state": dict(state)} if name in foreign.MODULES:
+            return foreign.rebuild(name, fields(state))
+        case {"class": str(name), **rest} if name in SCHEMAS_BY_NAME:
+            schema = SCHEMAS_BY_NAME[name]
+            check_sections(node, schema.sections)
+            return schema.from_state({section: fields(each) for section, each in rest.items()})
+        case dict():
+            parts = fields(node)
+            with foreign_parser(f"an entry with the keys {sorted(node)} cannot be read"):
+                return _standard_value(parts)
+    return node
+
+
+def _standard_value(node: dict[str, Any]) -> Any:
+    """Hand decoded parts to the constructor of a type of Python, NumPy or SciPy."""
+    match node:
+        case {"objects": list(items), "shape": shape}:
+            return np.fromiter(items, object).reshape(shape)
         case {"float": text}:
             return float(text)
-        case {"tuple": items}:
-            return tuple(_decode(items, arrays))
         case {"dict": items}:
-            return dict(_decode(items, arrays))
+            return dict(items)
         case {"bunch": items}:
-            return Bunch(**dict(_decode(items, arrays)))
-        case {"random_state": state} | {"generator": state}:
-            state = _decode(state, arrays)
-            if state["bit_generator"] not in _GENERATORS:
-                raise ValueError("unknown random generator")
+            return Bunch(**dict(items))
+        case {"random_state": state} | {"generator": state} if (
+            state["bit_generator"] in _GENERATORS
+        ):
             bits = getattr(np.random, state["bit_generator"])()
             if "generator" in node:
                 bits.state = state
@@ -164,16 +182,9 @@ def _decode(node: Any, arrays: dict[str, Array]) -> Any:
             legacy.set_state(state)
             return legacy
         case {"csr": parts, "shape": shape}:
-            matrix = sparse.csr_array(tuple(_decode(parts, arrays)), shape=shape)
+            matrix = sparse.csr_array(tuple(parts), shape=shape)
             matrix.check_format(full_check=True)
             return matrix
         case {"dtype": str(name)}:
             return np.dtype(name)
-        case {"sklearn": name, "state": state}:
-            return foreign.rebuild(name, fields(state))
-        case {"class": name, **sections}:
-            state = {section: fields(content) for section, content in sections.items()}
-            return SCHEMAS_BY_NAME[name].from_state(state)
-        case dict():
-            raise ValueError(f"unknown entry with keys {sorted(node)}")
-    return node
+    raise ValueError("it is of no known kind")

@@ -2,11 +2,10 @@
 
 import io
 import math
-import struct
-import tokenize
 import warnings
 import zipfile
-import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -19,64 +18,60 @@ MAX_BYTES = 16 * 2**30
 MAX_COMPRESSION = 200
 MAX_HEADER_BYTES = 2**14
 
-DAMAGE = (
-    zipfile.BadZipFile,
-    zlib.error,
-    struct.error,
-    tokenize.TokenError,
-    ArithmeticError,
-    AttributeError,
-    EOFError,
-    LookupError,
-    OSError,
-    RuntimeError,
-    SyntaxError,
-    TypeError,
-    ValueError,
-)
-
 
 class ArchiveError(ValueError):
     """A file that dostk cannot open."""
 
 
+@contextmanager
+def foreign_parser(fault: str) -> Iterator[None]:
+    """Turn what another library's parser raises on bad bytes, which may be anything, to ValueError.
+
+    Only that library's call belongs inside, so that no bug of dostk's passes for damage.
+    """
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise ValueError(f"{fault} ({error})") from error
+
+
 def read_npz(path: PathLike, max_bytes: int = MAX_BYTES) -> dict[str, Array]:
     """Read every array of an ``.npz``, checking sizes before any memory is taken."""
     with open(path, "rb") as file:
-        size = file.seek(0, 2)
+        size, arrays = file.seek(0, 2), {}
         try:
-            with zipfile.ZipFile(file) as archive:
-                members = archive.infolist()
-                total = sum(member.file_size for member in members)
-                check_limit("bytes", total, min(max_bytes, MAX_COMPRESSION * size + 2**28))
-                arrays = {}
-                for member in members:
-                    with archive.open(member) as stream:
-                        name = member.filename.removesuffix(".npy")
-                        arrays[name] = read_npy(stream, member.file_size)
-                return arrays
-        except DAMAGE as error:
-            cause = "it is empty" if size == 0 else error
-            raise ArchiveError(f"{path} is damaged or is not an .npz file: {cause}") from error
+            with foreign_parser("it is no zip archive" if size else "it is empty"):
+                archive = zipfile.ZipFile(file)
+            total = sum(member.file_size for member in archive.infolist())
+            check_limit("bytes", total, min(max_bytes, MAX_COMPRESSION * size + 2**28))
+            for member in archive.infolist():
+                with foreign_parser("an array cannot be opened"):
+                    stream = archive.open(member)
+                with stream:
+                    name = member.filename.removesuffix(".npy")
+                    arrays[name] = read_npy(stream, member.file_size)
+        except ValueError as error:
+            raise ArchiveError(f"{path} is damaged or is not an .npz file: {error}") from error
+    return arrays
 
 
 def read_npy(stream: Any, n_bytes: int) -> Array:
     """Read one array from a stream of ``n_bytes``, unless its header claims another size."""
-    head = io.BytesIO(stream.read(MAX_HEADER_BYTES))
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            old = np.lib.format.read_magic(head) == (1, 0)
-            read = (
-                np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
-            )
-            shape, _, dtype = read(head)
-    except DAMAGE as error:
-        raise ValueError(f"an array's header cannot be read ({error})") from error
+    npy = np.lib.format
+    with (
+        foreign_parser("an array's header cannot be read"),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        head = io.BytesIO(stream.read(MAX_HEADER_BYTES))
+        old = npy.read_magic(head) == (1, 0)
+        shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(head)
     if dtype.hasobject:
         raise ValueError("it holds pickled Python objects, which dostk never loads")
     claimed, present = math.prod(shape) * dtype.itemsize, n_bytes - head.tell()
     if claimed != present or dtype.itemsize == 0 or not all(0 <= n <= 2**32 for n in shape):
         raise ValueError(f"an array of shape {shape} needs {claimed:,} bytes, but has {present:,}")
-    stream.seek(0)
-    return np.asarray(np.lib.format.read_array(stream, allow_pickle=False))
+    with foreign_parser("an array cannot be read"):
+        stream.seek(0)
+        return np.asarray(npy.read_array(stream, allow_pickle=False))

@@ -1,6 +1,7 @@
 """What a file holds of each class. A change to a schema needs an upgrade in ``upgrades.py``."""
 
 import dataclasses
+import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -21,6 +22,10 @@ class RecordSchema(NamedTuple):
     name: str
     cls: Any
     keys: tuple[str, ...]
+
+    @property
+    def sections(self) -> set[str]:
+        return {"fields"}
 
     def to_state(self, record: Any) -> State:
         return {"fields": {key: getattr(record, key) for key in self.keys}}
@@ -43,6 +48,10 @@ class EstimatorSchema(NamedTuple):
     cls: Any
     keys: tuple[str, ...]
 
+    @property
+    def sections(self) -> set[str]:
+        return {"params", "state", "extra"}
+
     def to_state(self, estimator: Any) -> State:
         params, attributes = estimator.get_params(deep=False), vars(estimator)
         known = {*params, *self.keys, *UNSTORED_ATTRIBUTES}
@@ -55,6 +64,7 @@ class EstimatorSchema(NamedTuple):
     def from_state(self, state: State) -> Any:
         unexpected = [key for key in state["state"] if key not in self.keys]
         unexpected += [key for key in state["extra"] if hasattr(self.cls, key)]
+        unexpected += state["params"].keys() - inspect.signature(self.cls).parameters
         if unexpected:
             raise ValueError(f"{self.name} has the attributes {unexpected}")
         estimator = self.cls(**state["params"])
@@ -65,6 +75,13 @@ class EstimatorSchema(NamedTuple):
 Schema = RecordSchema | EstimatorSchema
 SCHEMAS_BY_NAME: dict[str, Schema] = {}
 SCHEMAS_BY_CLASS: dict[type, Schema] = {}
+
+
+def check_sections(node: dict[str, Any], sections: set[str]) -> None:
+    """Check that an object's entry in a file has its class and these mappings, and no more."""
+    mappings = all(isinstance(node.get(section), dict) for section in sections)
+    if not mappings or not isinstance(node["class"], str) or len(node) != 1 + len(sections):
+        raise ValueError(f"{node['class']} has the sections {sorted(node)}")
 
 
 def stored(name: str, *keys: str) -> Callable[[T], T]:

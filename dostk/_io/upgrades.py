@@ -6,6 +6,8 @@ The names in an upgrade are those of its two versions, and stay as they are when
 from collections.abc import Callable
 from typing import Any
 
+from dostk._io.schema import check_sections
+
 Node = dict[str, Any]
 
 _V1_BINARY = " _coding _seed _cache"
@@ -63,6 +65,7 @@ _V2_ADDED: dict[str, Node] = {
 
 def _to_version_2(node: Node) -> Node:
     name = node["class"]
+    check_sections(node, {"params", "state"} if name in _V1_ATTRIBUTES else {"fields"})
     if name in _V1_ATTRIBUTES:
         own = (_V1_ATTRIBUTES[name] + _V1_COMMON).split()
         state = {key: value for key, value in node["state"].items() if key in own}
@@ -87,6 +90,7 @@ _V3_RENAMED = {
 def _to_version_3(node: Node) -> Node:
     if (renamed := _V3_RENAMED.get(node["class"])) is None:
         return node
+    check_sections(node, {"fields"})
     return node | {"fields": {renamed.get(key, key): each for key, each in node["fields"].items()}}
 
 
@@ -110,6 +114,7 @@ def _each_object(node: Any, step: Callable[[Node], Node]) -> Any:
         return node
     if "class" not in node:
         return {key: _each_object(item, step) for key, item in node.items()}
+    check_sections(node, node.keys() - {"class"})
     sections = {
         section: {key: _each_object(item, step) for key, item in content.items()}
         for section, content in node.items()

@@ -61,7 +61,8 @@ def describe_dos(dos: DensityOfStates | JointDensityOfStates) -> list[str]:
             )
         size = f"{amount}, entropy {entropy:.2f}{error}"
         if curve.entropy_lower_bound is not None:
-            size += f"; {math.exp(curve.entropy_lower_bound[lowest]):,.0f} seen"
+            n_met = math.exp(curve.entropy_lower_bound[lowest])
+            size += f"; the run met at least {n_met:,.0f} of them"
     place = f"{curve.min_energy:g}"
     if curve.bin_edges is not None:
         place = "{:.4g} to {:.4g}".format(*curve.bin_edges[lowest : lowest + 2])
@@ -77,11 +78,11 @@ def describe_dos(dos: DensityOfStates | JointDensityOfStates) -> list[str]:
 
 
 def _describe_peaks(curve: DensityOfStates) -> str:
-    """Name the highest peaks first, each with the share that its own level holds."""
+    """Name the highest peaks first, each with the fraction that its own level holds."""
     peaks = curve.peak_energies
-    shares = curve.probability[np.searchsorted(curve.energies, peaks)]
-    order = np.argsort(-shares.round(6), kind="stable")[:MOST_PEAKS]
-    words = [f"{peaks[k]:g} ({100 * shares[k]:.2g}%)".replace("1e+02", "100") for k in order]
+    fractions = curve.probability[np.searchsorted(curve.energies, peaks)]
+    order = np.argsort(-fractions.round(6), kind="stable")[:MOST_PEAKS]
+    words = [f"{peaks[k]:g} ({100 * fractions[k]:.2g}%)".replace("1e+02", "100") for k in order]
     more = f" and {len(peaks) - len(order)} lower" * (len(peaks) > len(order))
     return f"peak at {', '.join(words)}{more}"
 
@@ -89,7 +90,7 @@ def _describe_peaks(curve: DensityOfStates) -> str:
 def describe_fit(model: Any) -> list[str]:
     lines, floor = describe_dos(model.dos_), getattr(model, "min_log_probability_", -math.inf)
     if floor > -math.inf:
-        lines.append(f"floor: shares below e^{floor:.0f} are not resolved")
+        lines.append(f"floor: levels with a probability below e^{floor:.0f} are not measured")
     if getattr(model.dos_, "approximate", False):
         state = "converged" if model.converged_ else "NOT CONVERGED"
         lines.append(f"approximate, by expectation propagation: no error bars; {state}")
@@ -99,7 +100,8 @@ def describe_fit(model: Any) -> list[str]:
             model.resumed_from_step_
         )
         lines.append(
-            f"{state}: {model.n_steps_:,} steps, {model.n_round_trips_:,} round trips{resumed}"
+            f"{state}: {model.n_steps_:,} steps, {model.n_round_trips_:,} round trips to the "
+            f"hardest level{resumed}"
         )
     return lines
 

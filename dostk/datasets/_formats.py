@@ -15,7 +15,7 @@ from scipy import sparse
 from scipy.io import arff, matlab
 from sklearn.datasets import load_svmlight_file
 
-from dostk._io.npz import DAMAGE, read_npy, read_npz
+from dostk._io.npz import foreign_parser, read_npy, read_npz
 from dostk._simd.arrays import Array
 from dostk._validation.checks import check_limit
 from dostk.datasets._cells import Sheet
@@ -82,10 +82,8 @@ def _unzip(file: Any) -> bytes:
 
 
 def _read_sparse(path: Path) -> Any:
-    try:
+    with foreign_parser("its sparse matrix is damaged"):
         return sparse.load_npz(path)
-    except DAMAGE as error:
-        raise ValueError(f"its sparse matrix is damaged ({error}).") from error
 
 
 def _read_matlab(file: Any, head: bytes) -> dict[str, Any]:
@@ -94,12 +92,11 @@ def _read_matlab(file: Any, head: bytes) -> dict[str, Any]:
             "it is an HDF5 file, as those of MATLAB 7.3 are. Save it in MATLAB with "
             "save(name, '-v7'), or read it with h5py."
         )
-    try:
+    with foreign_parser("its MATLAB data cannot be read"):
         shapes = {name: shape for name, shape, _ in matlab.whosmat(file)}
-        check_limit("values", sum(map(math.prod, shapes.values())), MAX_BYTES // 8)
+    check_limit("values", sum(map(math.prod, shapes.values())), MAX_BYTES // 8)
+    with foreign_parser("its MATLAB data cannot be read"):
         variables = matlab.loadmat(file, simplify_cells=True, spmatrix=False)
-    except (*DAMAGE, matlab.MatReadError) as error:
-        raise ValueError(f"its MATLAB data cannot be read ({error}).") from error
     flat = pd.json_normalize({k: v for k, v in variables.items() if not k.startswith("__")})
     arrays = {k: v[0] if sparse.issparse(v[0]) else np.asarray(v[0]) for k, v in flat.items()}
     for name, array in arrays.items():
@@ -132,11 +129,9 @@ def arff_as_csv(text: str) -> tuple[str, str]:
     head, rows = ARFF_DATA.split(re.sub(r"(?m)^[ \t]*%.*", "", text), maxsplit=1)
     if re.match(r"\s*{", rows):
         raise ValueError("sparse ARFF is not read. Save it as dense ARFF or in libsvm's format.")
-    try:
-        types = re.sub(r"(?im)\s(string|date(\s+['\"].*)?)\s*?$", " real", head)
+    types = re.sub(r"(?im)\s(string|date(\s+['\"].*)?)\s*?$", " real", head)
+    with foreign_parser("its ARFF header cannot be read"):
         names = arff.loadarff(io.StringIO(re.sub(r"(?m)^\s+", "", types) + "@data\n"))[1].names()
-    except (*DAMAGE, StopIteration) as error:
-        raise ValueError(f"its ARFF header cannot be read ({error}).") from error
     rows = re.sub(r"(?m)(^|[,\t ]) *'((?:[^'\\\n]|\\.)*)'", r'\1"\2"', rows).replace("\\'", "'")
     first = re.sub(r'".*?"', "x", rows.lstrip().partition("\n")[0]).strip()
     mark = next((mark for mark in ",\t" if first.count(mark) == len(names) - 1), None)

@@ -52,6 +52,7 @@ def problem(name, seed, n_rows=12):
 
 
 @pytest.mark.parametrize("name", OPTIONS)
+@pytest.mark.usefixtures("unaided")
 def test_each_option_against_enumeration(name):
     levels, thermal = [], []
     for seed in range(15):

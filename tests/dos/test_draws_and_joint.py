@@ -102,6 +102,7 @@ def test_alignment_undoes_the_symmetries_of_hidden_units():
 
 @pytest.mark.parametrize("observable", ["test_errors", "distance"])
 @pytest.mark.parametrize(("n_features", "hidden", "kind"), NETWORKS[:3])
+@pytest.mark.usefixtures("unaided")
 def test_joint_entropy_cell_by_cell(observable, n_features, hidden, kind):
     rng, cells, sums = np.random.default_rng(1), [], []
     networks = all_networks(n_features, hidden, 2)

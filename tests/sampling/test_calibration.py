@@ -7,12 +7,12 @@ from scipy.special import comb
 from truth import KINDS, assert_calibrated, brute_counts, make_labels, make_rows, z_scores
 
 from dostk import ExactDoS, GlobalScaler, WangLandauDoS
-from dostk._density.jackknife import jackknife, leave_one_out
 from dostk.datasets import fetch_fashion_mnist, make_teacher, select_classes
 
+pytestmark = pytest.mark.usefixtures("unaided")
 
-def test_perceptrons_against_enumeration(monkeypatch):
-    monkeypatch.setattr("dostk.dos._witnesses.MOST_SIGN_WORK", 1)  # the sampler is on its own
+
+def test_perceptrons_against_enumeration():
     rng, scores = np.random.default_rng(0), []
     for seed, n_features in enumerate([*rng.integers(8, 25, 38), 27, 30]):
         n_rows = rng.integers(10, 40)
@@ -49,16 +49,6 @@ def test_scatter_of_runs_matches_their_errors(n, tol):
     # A deviation from 40 runs is itself uncertain by 11%.
     assert np.all(np.abs(ratios - 1) < 4.5 * 0.113)
     assert 0.7 < np.sqrt(np.mean(ratios**2)) < 1.3
-
-
-@pytest.mark.parametrize("sigma", [0.1, 0.7, 1.2])
-def test_z_stays_standard_when_a_few_lanes_carry_the_estimate(sigma):
-    lanes = np.random.default_rng(0).lognormal(-(sigma**2) / 2, sigma, (20_000, 32, 3)).mean(axis=2)
-    log_means = np.log(leave_one_out(lanes) / np.r_[32, np.full(32, 31)])
-    plain = log_means[:, 0] / (np.sqrt(31) * log_means[:, 1:].std(axis=1))
-    ours = np.divide(*jackknife(log_means))
-    assert abs(ours.mean()) < abs(plain.mean()) / 2 + 0.02
-    assert abs(np.sqrt(np.mean(ours**2)) - 1) < abs(np.sqrt(np.mean(plain**2)) - 1) / 2
 
 
 def test_block_diagonal_data_matches_the_convolution():

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from truth import z_scores
 
 from dostk import ExactDoS, JointWangLandauDoS, WangLandauDoS
+from dostk.exceptions import HiddenLevelsWarning, InexactWarning
 from dostk.networks._exactness import exact_sums
 
 # Features, hidden widths, classes and other options.
@@ -61,10 +62,11 @@ def make_awkward(kinds, n_features, digits, whole, rng):
 
 
 def check(estimator, X, y, counts):
-    """Return whether it warned; if not, it was right."""
+    """Return whether it warned of lost digits or hidden levels; if not, it was right."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         dos = estimator.fit(X, y).dos_
+    assert all(each.category in (InexactWarning, HiddenLevelsWarning) for each in caught)
     if not caught and dos.counts is not None:
         np.testing.assert_array_equal(dos.counts, counts)
     elif not caught:
@@ -136,12 +138,20 @@ def test_integers_that_no_float_holds_draw_a_warning():
         ExactDoS().fit(2**60 + np.arange(8).reshape(4, 2), [0, 1, 0, 1])
 
 
-@pytest.mark.parametrize("offset", [1e15, 1e17])
-def test_columns_that_vary_in_their_last_digits_are_right_or_warn(offset):
+@pytest.mark.parametrize(("offset", "n_warned"), [(1e6, 0), (1e9, 0), (1e15, 40)])
+def test_columns_that_vary_in_their_last_digits_warn_and_others_are_right(offset, n_warned):
     rng = np.random.default_rng(0)
-    for _ in range(40):
-        X, y = offset + 4 * rng.normal(size=(9, 2)), np.arange(9) % 3
-        check(ExactDoS(), X, y, exact_counts(X, y, (), 3, {}))
+    tables, y = offset + 4 * rng.normal(size=(40, 9, 2)), np.arange(9) % 3
+    assert sum(check(ExactDoS(), X, y, exact_counts(X, y, (), 3, {})) for X in tables) == n_warned
+
+
+def test_the_warning_on_last_digits_is_needed():
+    rng, y, n_wrong = np.random.default_rng(0), np.arange(9) % 3, 0
+    for X in 1e15 + 4 * rng.normal(size=(40, 9, 2)):
+        with pytest.warns(InexactWarning):
+            counts = ExactDoS().fit(X, y).dos_.counts
+        n_wrong += np.any(counts != exact_counts(X, y, (), 3, {}))
+    assert n_wrong
 
 
 def test_one_column_that_is_constant_but_for_rounding_draws_no_warning():

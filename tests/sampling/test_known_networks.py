@@ -19,7 +19,7 @@ def with_teacher(n_rows, n_features, seed=0):
 
 def test_an_unlinked_network_proves_its_level_and_stops_convergence():
     X, y, teacher = with_teacher(300, 201)
-    with pytest.warns(ConvergenceWarning, match="prove 0.* occupied, but are not yet linked"):
+    with pytest.warns(ConvergenceWarning, match="E = 0.* is occupied, since a state there"):
         model = WangLandauDoS(init=[teacher], max_steps=10**7, random_state=0).fit(X, y)
     dos = model.dos_
     assert (model.converged_, dos.min_energy, dos.entropy_se[0]) == (False, 0, np.inf)

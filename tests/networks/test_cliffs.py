@@ -12,6 +12,7 @@ from truth import assert_calibrated, z_scores
 
 from dostk import ExactDoS, JointWangLandauDoS, SystemDoS, WangLandauDoS
 from dostk.datasets import make_random_labels, make_teacher
+from dostk.exceptions import HiddenLevelsWarning, InexactWarning
 from dostk.systems import Custom
 
 
@@ -69,7 +70,7 @@ def test_true_copies_with_other_labels_draw_no_warning():
 
 def test_near_copies_with_the_same_labels_hide_odd_levels():
     X, y = with_twins(12, 1e-11)
-    with pytest.warns(ConvergenceWarning, match="Levels such as 1 .* nearly parallel"):
+    with pytest.warns(HiddenLevelsWarning, match="Levels such as 1 .* nearly parallel"):
         WangLandauDoS(tol=0.2, random_state=0).fit(X, np.tile(y[:12], 2))
 
 
@@ -91,7 +92,7 @@ def test_near_copies_among_the_held_out_rows_are_named():
 
 def test_near_copies_hide_levels_of_weighted_errors_too():
     X, y = with_twins(1, 1e-9)
-    with pytest.warns(ConvergenceWarning, match="Levels such as 1 .* nearly parallel"):
+    with pytest.warns(HiddenLevelsWarning, match="Levels such as 1 .* nearly parallel"):
         WangLandauDoS(classes=[0, 1], random_state=0).fit(X[[0, 12]], y[[0, 0]], [2, 2])
 
 
@@ -106,17 +107,21 @@ def test_a_range_does_not_hide_a_wedge_that_fills_its_levels(ends):
     assert model.set_params(energy_range=(30, 40)).fit(X, y).converged_
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_the_lowest_level_on_repeated_columns_is_right_or_warns(seed):
-    rng = np.random.default_rng(seed)
-    sizes, rows = rng.integers(12, 28, 4), rng.integers(-1000, 1000, (30, 4))
-    y = rows @ rng.normal(size=4) > 0 if seed % 2 else rng.random(30) < 0.5
-    sums = 2 * np.indices(sizes + 1).reshape(4, -1).T - sizes
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        model = WangLandauDoS(tol=0.2, max_steps=10**8, random_state=0)
-        model.fit(np.repeat(rows, sizes, axis=1), y)
-    assert caught or model.dos_.min_energy == ((sums @ rows.T > 0) != y).sum(axis=1).min()
+def test_the_lowest_level_on_repeated_columns_is_right_or_its_cliff_is_named():
+    n_right = 0
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        sizes, rows = rng.integers(12, 28, 4), rng.integers(-1000, 1000, (30, 4))
+        y = rows @ rng.normal(size=4) > 0 if seed % 2 else rng.random(30) < 0.5
+        sums = 2 * np.indices(sizes + 1).reshape(4, -1).T - sizes
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            model = WangLandauDoS(tol=0.2, max_steps=10**8, random_state=0)
+            lowest = model.fit(np.repeat(rows, sizes, axis=1), y).dos_.min_energy
+        right = lowest == ((sums @ rows.T > 0) != y).sum(axis=1).min()
+        assert right or any(f"Levels below {lowest} may" in str(each.message) for each in caught)
+        n_right += right
+    assert n_right > 4  # warning of every table would be no answer
 
 
 def test_a_cliff_on_repeated_columns_warns_unless_its_errors_are_forced():
@@ -130,7 +135,7 @@ def test_a_cliff_on_repeated_columns_warns_unless_its_errors_are_forced():
     rows = rng.normal(size=(30, 4))
     y, sums = rows @ rng.normal(size=4) > 0, 2 * np.indices([21] * 4).reshape(4, -1).T - 20
     assert ((sums @ rows.T > 0) == y).all(axis=1).any()
-    with pytest.warns(ConvergenceWarning, match="Levels below 1 .* Many weights act alike"):
+    with pytest.warns(HiddenLevelsWarning, match="Levels below 1 .* Many weights act alike"):
         WangLandauDoS(tol=0.2, random_state=0).fit(np.repeat(rows, 20, axis=1), y)
 
 
@@ -147,8 +152,8 @@ def test_gaussian_weights_on_columns_of_any_scale_are_right_or_warn(seed):
         warnings.simplefilter("always")
         model = WangLandauDoS(weight_values="gaussian", tol=0.2, max_steps=10**7, random_state=0)
         model.fit(X, y)
-    assert any("too coarse" in str(each.message) for each in caught) == (seed > 3)
-    assert caught or np.abs(z_scores(model.dos_, truth)).max() < 4.5
+    assert any(each.category is InexactWarning for each in caught) == (seed > 3)
+    assert seed > 3 or np.abs(z_scores(model.dos_, truth)).max() < 4.5
 
 
 def ordinary_tables():
