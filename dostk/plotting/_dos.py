@@ -159,9 +159,9 @@ def _divisors(dos: DensityOfStates, per_weight: bool) -> tuple[float, float]:
 def _name_axes(ax: Any, energy: str, quantity: str, per_weight: bool) -> None:
     noun, unit = "states" if energy == "energy" else "networks", " / N" * per_weight
     titles = {
-        "probability": f"share of all {noun}",
+        "probability": f"fraction of all {noun}",
         "entropy": f"entropy S(E){unit}, nats",
-        "log_probability": f"ln(share of all {noun}){unit}",
+        "log_probability": f"ln(fraction of all {noun}){unit}",
     }
     divisor = {"errors": " / P", "weighted_errors": " / total weight", "energy": " / N"}
     ax.set(xlabel=ENERGY_TITLES[energy] + divisor.get(energy, "") * per_weight)

@@ -49,7 +49,7 @@ def test_flags_are_the_estimators_parameters(flags, options):
 def test_a_gaussian_loss_with_test_rows(extra, capsys):
     flags = "--ignore w --weight-values gaussian --loss hinge --min-log-probability -8 --tol 0.3"
     assert run(f"{flags} --test-size 3 {extra}") == 0
-    assert "shares below e^-8" in capsys.readouterr().out
+    assert "probability below e^-8" in capsys.readouterr().out
     assert dostk.load("dostk-out/dos.npz").dos_.log_volume == 0
 
 

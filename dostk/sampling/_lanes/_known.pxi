@@ -1,4 +1,4 @@
-# Known states (see _flat/known.py): recognising them, jumping among them, and looking around a state.
+# Known states (see _flat/known.py): recognising them, jumping among them, and looking around one.
 
 cdef struct Known:
     Py_ssize_t count
