@@ -45,12 +45,12 @@ class WangLandauDoS(BaseDoS):
     activation : {"sign", "relu"}, default="sign"
         Of the hidden units. A sign is +1 above 0, and otherwise -1.
     weight_values : {"binary", "ternary", "gaussian"} or sequence of int, default="binary"
-        Finite values count alike. Gaussian weights are standard normal, and the entropy is then
+        Each value is equally likely. Gaussian weights are standard normal, and the entropy is then
         the log of a probability.
     fit_intercept : bool, default=False
         Whether each unit has one more weight, on a constant input.
     intercept_scaling : float, default=1.0
-        That input. ``intercepts_`` holds the products.
+        The value of that constant input. ``intercepts_`` holds it times the weights.
     network : Network or None, default=None
         The hidden layers, in place of ``hidden_layer_sizes`` and ``activation``.
     loss : {"errors", "hinge", "log_loss"}, default="errors"
@@ -82,8 +82,8 @@ class WangLandauDoS(BaseDoS):
         stays absolute. Other levels are NaN.
     n_walkers : int or "auto", default="auto"
         Walkers per window, rounded up to a multiple of 16; "auto" is 32. Each 16 are one task,
-        so **to use more than two cores, set this to 16 times their number**. Every walker must
-        make three round trips, so more walkers suit a small ``tol``.
+        so **to use more than two cores, set this to 16 times their number**. The walkers must
+        average three round trips, so more walkers suit a small ``tol``.
     n_windows : int or "auto", default="auto"
         Overlapping energy windows, with replica exchange. "auto" is 1, which has been the fastest
         wherever it was measured.
