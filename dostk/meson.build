@@ -26,6 +26,7 @@ endforeach
 vector_sources = [
   'ising/_kernels',
   'networks/_general/_kernels',
+  'networks/_general/_rowwise/_kernels',
   'networks/_sign/_kernels',
   'rbm/_kernels',
   'systems/_callback',

@@ -66,6 +66,7 @@ def assemble(
         log_volume=log_volume,
         quantity=quantity,
         entropy_lower_bound=None if bound is None else bound[shown],
+        probably_too_low=np.isinf(se[shown]) if measurement.errs_low else None,
     )
     return with_spectrum(dos, spectrum)
 

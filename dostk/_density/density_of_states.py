@@ -29,9 +29,10 @@ class _Entropies:
 
     def _freeze(self, n_dimensions: int) -> None:
         check_int("n_weights", self.n_weights)
-        for name in ("entropy", "entropy_se", "counts", "entropy_lower_bound"):
+        types = {"counts": np.int64, "probably_too_low": bool}
+        for name in ("entropy", "entropy_se", "entropy_lower_bound", *types):
             if getattr(self, name, None) is not None:
-                array = np.array(getattr(self, name), np.int64 if name == "counts" else np.float64)
+                array = np.array(getattr(self, name), types.get(name, np.float64))
                 if array.ndim != n_dimensions or array.shape != np.shape(self.entropy):
                     raise ValueError(
                         f"{name} must have {n_dimensions} dimension(s) and the shape of entropy, "
@@ -65,7 +66,8 @@ class _Entropies:
         if (edges := getattr(self, "bin_edges", None)) is not None:
             columns |= {"bin_low": edges[levels], "bin_high": edges[levels + 1]}
         columns |= {getattr(self, "observable", ""): each for each in values}
-        for name in ("entropy", "entropy_se", "log_probability", "probability", "counts"):
+        names = "entropy", "entropy_se", "log_probability", "probability"
+        for name in (*names, "counts", "probably_too_low"):
             if getattr(self, name, None) is not None:
                 columns[name] = getattr(self, name)
         rows = zip(*(column.ravel().tolist() for column in columns.values()), strict=True)
@@ -89,7 +91,7 @@ class _Entropies:
 @stored(
     "DensityOfStates",
     "entropy entropy_se n_weights counts energies bin_edges log_volume quantity",
-    "approximate entropy_lower_bound _spectrum",
+    "approximate entropy_lower_bound probably_too_low _spectrum",
 )
 @dataclass(frozen=True, eq=False, repr=False)
 class DensityOfStates(_Entropies):
@@ -124,6 +126,9 @@ class DensityOfStates(_Entropies):
     entropy_lower_bound : ndarray of shape (n_levels,) or None
         Of a sampled result: the log of the number of distinct states that were seen. It is
         rigorous, and near the entropy on levels of a few hundred states or fewer.
+    probably_too_low : ndarray of shape (n_levels,) or None
+        Of an annealed result: True where the populations disagree by more than an error bar can
+        describe. ``entropy_se`` is ``inf`` there, and the true entropy is probably higher.
 
     Examples
     --------
@@ -144,6 +149,7 @@ class DensityOfStates(_Entropies):
     quantity: str = "errors"
     approximate: bool = False
     entropy_lower_bound: Array | None = None
+    probably_too_low: Array | None = None
     _spectrum: Spectrum | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
@@ -163,6 +169,7 @@ class DensityOfStates(_Entropies):
     def __repr__(self) -> str:
         kind = "sampled" if self.counts is None else "exact"
         kind = "approximate" if self.approximate else kind
+        kind += ", probably too low" * bool(np.any(self.probably_too_low))
         size = f"{len(self.entropy) - 1} rows, {self.n_weights} weights"
         if self.quantity != "errors":
             noun = "levels" if self.bin_edges is None else "bins"

@@ -93,6 +93,36 @@ class StillRefining(Diagnostic):
 
 
 @dataclass(frozen=True)
+class PopulationsDisagree(Diagnostic):
+    levels: str
+    spread: float  # inf if most populations never got there
+
+    def __str__(self) -> str:
+        cause = (
+            f"differ by {self.spread:.2g} nats" if math.isfinite(self.spread) else "mostly missed"
+        )
+        return (
+            f"The entropy is probably too low at E = {self.levels}, and has no error bar: its "
+            f"independent populations {cause} there. Levels beyond those found may exist. If more "
+            "time does not help, as at a first-order transition or with isolated solutions, use "
+            "schedule='adaptive'."
+        )
+
+
+@dataclass(frozen=True)
+class DeepSpectrum(Diagnostic):
+    """The flat histogram ran out of budget far below the bulk."""
+
+    depth: float
+
+    def __str__(self) -> str:
+        return (
+            f"The spectrum is over {self.depth:.0f} nats deep, where schedule='anneal' with a tol "
+            "of about 1 is usually much faster."
+        )
+
+
+@dataclass(frozen=True)
 class AffordableRequest(Diagnostic):
     options: str  # such as "energy_range=(5, 20)"
 

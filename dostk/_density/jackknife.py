@@ -37,11 +37,14 @@ def summarise(log_probabilities: Array, n_values: int, detailed: bool, binned: b
         se_by_level = jackknife(by_level)[1]
     if not detailed:
         return Summary(log_probability, se, se_by_level)
-    by_cell = _deviations(log_probabilities, se) if binned and n_values > 1 else None
-    return Summary(log_probability, se, se_by_level, _deviations(by_level, se_by_level), by_cell)
+    by_cell = scale_deviations(log_probabilities, se) if binned and n_values > 1 else None
+    return Summary(
+        log_probability, se, se_by_level, scale_deviations(by_level, se_by_level), by_cell
+    )
 
 
-def _deviations(values: Array, se: Array) -> Array:
+def scale_deviations(values: Array, se: Array) -> Array:
+    """Return each replica's part in each error, such that their squares sum to its square."""
     pulls = values[:, 1:].mean(axis=1, keepdims=True) - values[:, 1:]
     scaled = pulls * (se / np.linalg.norm(pulls, axis=1))[:, None]
     scaled = np.where(np.isfinite(scaled), scaled, 0)

@@ -47,6 +47,7 @@ class Measurement:
     deviations: Array | None = None
     cell_deviations: Array | None = None
     parts: Array | None = None  # (n_levels, n_parts, 2 + n_replicas): two moments, and the visits
+    errs_low: bool = False  # whether a level without an error bar is probably too low
     n_seen: Array | None = None  # by level: the distinct states that were met, or fewer
     extremes: Array | None = None  # among these are the lowest and the highest state seen
     # Not None if the levels proved too few or off the grid: the energies seen off the grid.

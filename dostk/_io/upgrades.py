@@ -85,13 +85,16 @@ _V3_RENAMED = {
     "CountedLevels": {"log_share": "log_probability"},
     "Estimate": {"log_share": "log_probability", "se_by_energy": "se_by_level"},
 }
+_V3_ADDED = {"DensityOfStates": {"probably_too_low": None}}
 
 
 def _to_version_3(node: Node) -> Node:
-    if (renamed := _V3_RENAMED.get(node["class"])) is None:
+    renamed, added = _V3_RENAMED.get(node["class"], {}), _V3_ADDED.get(node["class"], {})
+    if not (renamed or added):
         return node
     check_sections(node, {"fields"})
-    return node | {"fields": {renamed.get(key, key): each for key, each in node["fields"].items()}}
+    fields = {renamed.get(key, key): value for key, value in node["fields"].items()}
+    return node | {"fields": fields | added}
 
 
 _UPGRADES = [_to_version_2, _to_version_3]

@@ -76,6 +76,23 @@ LIFT(vfloat, f_abs, (vfloat a), (nf)((ni)A & 0x7fffffff))
 LIFT(vfloat, f_from_int, (vint a), __builtin_convertvector(A, nf))
 LIFT(vint, v_from_float, (vfloat a), __builtin_convertvector(A, ni))
 
+/* Adds the lanes, modulo 2^32. */
+INLINE int32_t v_sum(vint a) {
+    nu total = (nu)a.part[0];
+    for (int k = 1; k < PARTS; k++) total += (nu)A;
+#if WIDTH == 16
+    return _mm512_reduce_add_epi32((__m512i)total);
+#else
+    typedef uint32_t quarter __attribute__((vector_size(16)));
+    quarter q = {total[0], total[1], total[2], total[3]};
+#if WIDTH == 8
+    q += (quarter){total[4], total[5], total[6], total[7]};
+#endif
+    q += (quarter){q[2], q[3], q[0], q[1]};
+    return (int32_t)(q[0] + q[1]);
+#endif
+}
+
 /* Adds the lanes in one fixed order, halves first. */
 INLINE float f_sum(vfloat a) {
     typedef float quarter __attribute__((vector_size(16)));

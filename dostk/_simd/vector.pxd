@@ -32,6 +32,7 @@ cdef extern from "vector.h" nogil:
     vint v_right(vint, int)
     vint v_right_unsigned(vint, int)
     vint v_right_each(vint, vint)
+    int32_t v_sum(vint)  # modulo 2^32
     vsign v_sign(vint)
     vint v_add_signed(vint a, vint b, vsign s)  # a + s * b
 

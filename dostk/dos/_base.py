@@ -16,7 +16,6 @@ from dostk.dos._ensemble import Ensemble
 from dostk.dos._input import read_rows
 from dostk.networks._engines import Data
 from dostk.sampling._drawing import Budget
-from dostk.sampling._flat.learned import Learned
 
 FITTED = (
     "dos_ coefs_ classes_ converged_ n_steps_ n_round_trips_ resumed_from_step_ "
@@ -29,7 +28,7 @@ class BaseDoS(ClassifierMixin, BaseEstimator, ABC):
     _data: Data
     _voters: Array
     _levels: CountedLevels | None
-    _learned: Learned | None
+    _learned: Any  # the schedule's memory
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -18,8 +18,8 @@ from dostk.dos._counting import CountedLevels
 from dostk.exceptions import NotConvergedWarning
 from dostk.networks._engines import Data, enumeration_of, model_of
 from dostk.networks._enumeration import MAX_PARTS
+from dostk.sampling._catalogue import drawer
 from dostk.sampling._drawing import Budget, Fit, OutOfBudgetError
-from dostk.sampling._flat.draws import equilibrium
 from dostk.sampling._model import Model
 
 MAX_DRAWN_WEIGHTS = 10**9
@@ -129,12 +129,12 @@ class SampledEnsemble(Ensemble):
 
     def _from_one(self, index: int, n: int, rng: np.random.Generator, budget: Budget) -> Array:
         wanted = self.wanted & (self.bins == index)
-        with equilibrium(self._model(), wanted, self.fit, budget, rng, exact=True) as walkers:
+        with drawer(self._model(), wanted, self.fit, budget, rng, exact=True) as walkers:
             return walkers.from_wanted(n)
 
     def _from_each(self, n: int, chosen: Array, rng: np.random.Generator, budget: Budget) -> Draws:
         wanted = self.wanted & chosen[self.bins]
-        with equilibrium(self._model(), wanted, self.fit, budget, rng, exact=False) as walkers:
+        with drawer(self._model(), wanted, self.fit, budget, rng, exact=False) as walkers:
             levels, packed, groups, whole = walkers.from_each(
                 n, self.quotas, self.architecture.pack
             )

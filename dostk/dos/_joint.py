@@ -20,7 +20,7 @@ from dostk.dos._wang_landau import WangLandauDoS
 from dostk.networks import Network
 from dostk.networks._cliffs import with_hidden_levels
 from dostk.sampling._flat.schedule import run_adaptive
-from dostk.sampling._settings import Settings, warn_of_idle_cores
+from dostk.sampling._settings import Settings
 
 
 @stored("JointWangLandauDoS", FITTED)
@@ -180,7 +180,6 @@ class JointWangLandauDoS(WangLandauDoS):
         elif not held_out.any():
             raise ValueError("observable='test_errors' needs a test_mask that marks some rows.")
         values = mark_range("value_range", self.value_range, largest)
-        warn_of_idle_cores(self)
         data = problem.data(held_out, reference)
         run = count_networks(run_adaptive, data, self, settings, values)
         run = with_hidden_levels(run, data, problem.rows, held_out)

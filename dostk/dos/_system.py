@@ -14,12 +14,10 @@ from dostk._simd.arrays import Array
 from dostk._simd.streams import RandomState, drawing_generator
 from dostk._validation.checks import check_int, check_limit, check_option, check_real, name_runs
 from dostk._validation.fitting import all_or_nothing
+from dostk.sampling._catalogue import SCHEDULES, drawer
 from dostk.sampling._drawing import Budget, Fit
-from dostk.sampling._flat.draws import equilibrium
-from dostk.sampling._flat.learned import Learned
-from dostk.sampling._flat.schedule import run_adaptive
 from dostk.sampling._ranges import find_range_and_run
-from dostk.sampling._settings import Settings, warn_of_idle_cores
+from dostk.sampling._settings import Settings
 from dostk.systems import Custom
 from dostk.systems._models import System, as_system, model_of
 
@@ -36,7 +34,7 @@ class SampledSystem:
     found: Array  # marks levels
     extremes: Array  # two states, by whose energies the system is recognised
     energies: Array
-    learned: Learned | None
+    learned: Any  # the schedule's memory
     custom: Custom | None = None
 
 
@@ -137,11 +135,11 @@ class SystemDoS(BaseEstimator):
         self
             The fitted estimator.
         """
-        check_option("schedule", self.schedule, ("adaptive",))
+        check_option("schedule", self.schedule, SCHEDULES)
         settings, system = Settings.of(self), as_system(system)
-        warn_of_idle_cores(self)
         bins, ends = check_bins(self.bins), check_range(self.energy_range)
-        run = find_range_and_run(run_adaptive, model := model_of(system), bins, ends, settings)
+        model = model_of(system)
+        run = find_range_and_run(SCHEDULES[self.schedule], model, bins, ends, settings)
 
         measurement, extremes = run.measurement, np.asarray(run.extremes)
         self.dos_, energies = run.density("energy"), model.energy(extremes)
@@ -209,5 +207,5 @@ class SystemDoS(BaseEstimator):
         rng = drawing_generator(random_state, self.random_state, "states")
         walk = Fit(Settings.of(self), self.n_steps_, self.converged_, fit.learned)
         budget = Budget.starting_now(max_steps, max_time, verbose)
-        with equilibrium(model, wanted, walk, budget, rng, exact=True) as walkers:
+        with drawer(model, wanted, walk, budget, rng, exact=True) as walkers:
             return model.decode(walkers.from_wanted(n))

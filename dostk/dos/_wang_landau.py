@@ -18,11 +18,11 @@ from dostk.networks import Network
 from dostk.networks._cliffs import with_hidden_levels
 from dostk.networks._engines import Data
 from dostk.networks._sign.classic import ClassicSchedule, run_classic
+from dostk.sampling._catalogue import SCHEDULES
 from dostk.sampling._drawing import Fit
-from dostk.sampling._flat.schedule import run_adaptive
 from dostk.sampling._run import Run
 from dostk.sampling._schedule import Schedule
-from dostk.sampling._settings import Settings, warn_of_idle_cores
+from dostk.sampling._settings import Settings
 
 
 @stored("WangLandauDoS", FITTED)
@@ -211,8 +211,7 @@ class WangLandauDoS(BaseDoS):
         """
         settings, schedule = Settings.of(self), _schedule_of(self.schedule)
         problem = read_problem(self, X, y, sample_weight)
-        warn_of_idle_cores(self)
-        data = problem.data(fastest=schedule is not run_adaptive)  # the classic one has one engine
+        data = problem.data(fastest=schedule not in SCHEDULES.values())  # classic has one engine
         run = with_hidden_levels(count_networks(schedule, data, self, settings), data, problem.rows)
         self.dos_: Any = run.density(data.quantity)
         self._keep(run, data, problem.classes)
@@ -240,8 +239,8 @@ class WangLandauDoS(BaseDoS):
 def _schedule_of(given: Any) -> Schedule:
     if isinstance(given, ClassicSchedule):
         return partial(run_classic, given)
-    if not isinstance(given, str) or given not in ("adaptive", "classic"):
+    if not isinstance(given, str) or given not in (*SCHEDULES, "classic"):
         raise ValueError(
-            f"schedule must be 'adaptive', 'classic' or a ClassicSchedule, got {given!r}."
+            f"schedule must be 'adaptive', 'anneal', 'classic' or a ClassicSchedule, got {given!r}."
         )
-    return partial(run_classic, ClassicSchedule()) if given == "classic" else run_adaptive
+    return partial(run_classic, ClassicSchedule()) if given == "classic" else SCHEDULES[given]

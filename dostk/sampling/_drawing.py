@@ -7,6 +7,11 @@ from typing import Any, NamedTuple, Self
 from dostk._validation.checks import check_verbose
 from dostk.sampling._settings import Settings, check_budget
 
+# By default, drawing gets this many times the steps of a fit that converged or did not, or else
+# this much work.
+BUDGET_IN_FITS = {True: 20, False: 2}
+LEAST_WORK = 10**11
+
 
 class OutOfBudgetError(ValueError):
     """The walkers did not get as far as drawing."""
@@ -20,6 +25,9 @@ class Fit(NamedTuple):
     converged: bool
     memory: Any  # the measurement's
     rarest: float | None = None  # how deep the fit aimed, if it had a floor
+
+    def allowance(self, step_cost: int) -> int:
+        return max(BUDGET_IN_FITS[bool(self.converged)] * self.n_steps, LEAST_WORK // step_cost)
 
 
 class Budget(NamedTuple):

@@ -12,6 +12,7 @@ import numpy as np
 from dostk._density.binning import Range
 from dostk._density.levels import Levels
 from dostk._simd.arrays import LANES, Array
+from dostk.sampling._annealing.path import Path
 from dostk.sampling._lanes._constants import LONGEST_PARTIAL_SWEEP
 from dostk.sampling._lanes.variables import CollectiveVariables, Variable
 
@@ -54,7 +55,13 @@ class Walkers(Protocol):
 
     def neighbours(self, rows: Array, index: int, seeds: Array) -> tuple[Array, Array, Array]: ...
 
-    def anneal(self, seeds: Array, beta: float, first: int, count: int) -> None: ...
+    def reload(self) -> None: ...
+
+    def scout(self, seeds: Array, beta: float, first: int, count: int) -> None: ...
+
+    def cool(
+        self, seeds: Array, betas: Array, first: int, length: int, *arrays: Array
+    ) -> Array: ...
 
     def walk(self, block: Any, tables: Any, window: int, first: int, count: int) -> None: ...
 
@@ -105,6 +112,10 @@ class Model(ABC):
     @abstractmethod
     def fingerprint(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
         """Return the arrays and the plain values that tell this model's checkpoints from others."""
+
+    def fast_paths(self, wanted: Array) -> list[Path]:
+        """Return any ways to anneal toward these levels that beat the walkers', the best first."""
+        return []
 
     def mirror(self, states: Array) -> Array:
         """If ``variables.symmetric``, return the states as far from the top as these are high."""

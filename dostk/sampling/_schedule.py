@@ -15,6 +15,7 @@ from dostk.sampling._model import Model
 from dostk.sampling._settings import Settings
 
 CLUSTER_SLICE_SECONDS = 0.6
+MAX_WALKER_BYTES = 16 * 2**30
 
 
 class Request(NamedTuple):
@@ -53,6 +54,7 @@ def resume_and_run(
     shape: tuple[Any, ...],
     settings: Settings,
     remote: bool = False,
+    first_slice: int | None = None,
 ) -> tuple[R, int]:
     """Run a job from its checkpoint, or afresh. Return it, and the steps that it had before."""
     job, checkpoint = make_job(fresh_state), None
@@ -72,7 +74,7 @@ def resume_and_run(
         run_job(
             job,
             progress,
-            first_slice=2 * 10**4 // request.model.step_cost,
+            first_slice=first_slice or 2 * 10**4 // request.model.step_cost,
             slice_seconds=CLUSTER_SLICE_SECONDS if remote else SLICE_SECONDS,
             max_time=settings.seconds_left,
             checkpoint=checkpoint,
@@ -83,3 +85,11 @@ def resume_and_run(
 def budget_spent(job: Resumable, request: Request, settings: Settings) -> BudgetSpent:
     limit = "max_steps" if job.is_finished() else "max_time"
     return BudgetSpent(settings.title, limit, job.n_steps, request.wanted.ndim > 1)
+
+
+def rank_levels(wanted: Array) -> Array:
+    """Order the levels: the wanted ones from the lowest up, then the rest by nearness."""
+    places = np.arange(len(wanted))
+    low, high = places[wanted][[0, -1]]
+    distance = np.maximum(low - places, places - high)
+    return np.where(wanted, places, len(places) + 2 * distance + (places > high))

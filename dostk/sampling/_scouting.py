@@ -32,7 +32,7 @@ class _Scouts:
 
     def advance(self, most: int) -> int:
         count = min(most, self.length - self.done)
-        self.walkers.anneal(self.streams, self.direction * self.beta, self.done, count)
+        self.walkers.scout(self.streams, self.direction * self.beta, self.done, count)
         self.done = (self.done + count) % self.length
         if not self.done:
             costs = self.direction * self.walkers.costs()

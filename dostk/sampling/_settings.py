@@ -7,23 +7,23 @@ from typing import Any, NamedTuple, Self
 from dostk._io.files import PathLike
 from dostk._runtime.parallel import count_jobs
 from dostk._runtime.running import check_checkpointing
-from dostk._simd.arrays import LANES
+from dostk._simd.arrays import LANES, round_up
 from dostk._simd.streams import RandomState
 from dostk._validation.checks import check_int, check_real, check_verbose, is_auto
 from dostk._validation.warning import warn
 from dostk.exceptions import SlowRunWarning
-from dostk.sampling._model import Model
 
-AUTO_WALKERS = 32
+AUTO_WALKERS, AUTO_POPULATIONS = 32, 16
 MAX_WALKERS = 2**16
 MAX_WINDOWS = 64
-AUTO_WORK = 2 * 10**13  # in units of Model.step_cost: some ten minutes
+AUTO_WORK = 2 * 10**13  # in units of a model's step_cost: some ten minutes
 
 
 class Settings(NamedTuple):
     title: str
     tol: float
     n_blocks: int
+    auto_walkers: bool
     n_windows: int
     max_steps: int | None  # None is "auto"
     deadline: float  # on the monotonic clock
@@ -44,6 +44,7 @@ class Settings(NamedTuple):
             title=type(estimator).__name__,
             tol=check_real("tol", estimator.tol, 0, strict=True),
             n_blocks=-(-check_int("n_walkers", walkers, 1, MAX_WALKERS, "'auto'") // LANES),
+            auto_walkers=is_auto(estimator.n_walkers),
             n_windows=check_int("n_windows", windows, 1, MAX_WINDOWS, "'auto'"),
             max_steps=steps,
             deadline=time.monotonic() + (seconds or math.inf),
@@ -55,13 +56,28 @@ class Settings(NamedTuple):
         )
 
     @property
+    def n_populations(self) -> int:
+        """What annealing makes of ``n_walkers``."""
+        return AUTO_POPULATIONS if self.auto_walkers else LANES * self.n_blocks
+
+    @property
     def seconds_left(self) -> float:
         return max(self.deadline - time.monotonic(), 0.0)
 
-    def budget(self, model: Model, n_lanes: int = LANES) -> int:
-        """Return the most proposals, for a schedule that fills ``n_lanes`` of the vectors."""
-        auto = AUTO_WORK // model.step_cost // (LANES // n_lanes)
-        return min(self.max_steps or auto, 2**62)
+    def budget(self, step_cost: int) -> int:
+        """Return the most proposals."""
+        return min(self.max_steps or AUTO_WORK // step_cost, 2**62)
+
+    def warn_of_idle_cores(self, n_tasks: int, n_walkers: int) -> None:
+        """More walkers cannot be chosen in silence: the result would depend on the machine."""
+        if self.auto_walkers and (n_cores := count_jobs(self.n_jobs)) > n_tasks:
+            warn(
+                SlowRunWarning,
+                f"{n_cores - n_tasks} of {n_cores} cores will sit idle, because the default of "
+                f"{n_walkers} walkers makes {n_tasks} tasks. To use all, set "
+                f"n_walkers={round_up(n_walkers * n_cores // n_tasks)}. That pays where tol sets "
+                "the time. The result depends on n_walkers, never on n_jobs.",
+            )
 
 
 def check_budget(steps: Any, seconds: Any) -> tuple[int | None, float | None]:
@@ -70,16 +86,3 @@ def check_budget(steps: Any, seconds: Any) -> tuple[int | None, float | None]:
         check_real("max_time", seconds, 0, strict=True, also="None")
     whole = int(steps) if isinstance(steps, float) and steps.is_integer() else steps
     return None if is_auto(steps) else check_int("max_steps", whole, also="'auto'"), seconds
-
-
-def warn_of_idle_cores(estimator: Any) -> None:
-    """More walkers cannot be chosen in silence: the result would depend on the machine."""
-    n_cores, n_tasks = count_jobs(estimator.n_jobs), AUTO_WALKERS // LANES
-    if is_auto(estimator.n_walkers) and n_cores > n_tasks and estimator.schedule == "adaptive":
-        warn(
-            SlowRunWarning,
-            f"{n_cores - n_tasks} of {n_cores} cores will sit idle, because each takes {LANES} "
-            f"walkers and the default is {AUTO_WALKERS}. To use all, set "
-            f"n_walkers={LANES * n_cores}. That pays where tol, not the round trips, sets the "
-            "time. The result depends on n_walkers, never on n_jobs.",
-        )

@@ -173,8 +173,9 @@ def run_classic(protocol: ClassicSchedule, request: Request, settings: Settings)
             "The classic schedule is for ±1 weights, sign units and plain errors, with no biases, "
             "convolutions or weights on rows. Use schedule='adaptive'."
         )
+    budget = settings.budget(LANES * model.step_cost)  # one walker does not fill a vector
     walk, resumed_from = resume_and_run(
-        lambda state: ClassicWalk(model, state, protocol, settings.budget(model, n_lanes=1)),
+        lambda state: ClassicWalk(model, state, protocol, budget),
         ClassicState.start(model, request.wanted, make_generator(settings.random_state, "walk")),
         request,
         astuple(protocol),

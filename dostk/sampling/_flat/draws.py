@@ -19,7 +19,7 @@ from dostk._runtime.running import run_job
 from dostk._simd.arrays import LANES, Array
 from dostk._validation.warning import warn
 from dostk.exceptions import SlowRunWarning
-from dostk.sampling._drawing import Budget, Fit, OutOfBudgetError
+from dostk.sampling._drawing import LEAST_WORK, Budget, Fit, OutOfBudgetError
 from dostk.sampling._flat.reweighting import count_trips
 from dostk.sampling._flat.state import AdaptiveState
 from dostk.sampling._flat.tuning import Tuning
@@ -30,10 +30,6 @@ from dostk.sampling._model import Model
 TIME_ON_LEVELS = 0.3
 TRIPS_BETWEEN_LOOKS = 2
 LEAST_SWEEPS_BETWEEN_LOOKS = 6
-# To reach equilibrium, walkers get this many times the steps of a fit that converged or did not,
-# or else this much work.
-BUDGET_IN_FITS = {True: 20, False: 2}
-LEAST_WORK = 10**11
 LONG_SECONDS = 60
 
 
@@ -223,8 +219,7 @@ def equilibrium(
     tuning = tuning._replace(rarest=fit.rarest or tuning.rarest)
     if learned:
         learned.hand_to(state, model, tuning)
-    auto = max(BUDGET_IN_FITS[bool(fit.converged)] * fit.n_steps, LEAST_WORK // model.step_cost)
-    most = budget.max_steps or auto
+    most = budget.max_steps or fit.allowance(model.step_cost)
     shown = settings.verbose if budget.verbose is None else budget.verbose
     with (
         Workers(settings.n_jobs, settings.n_blocks, model, not model.holds_gil) as workers,

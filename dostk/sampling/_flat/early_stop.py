@@ -7,6 +7,7 @@ import numpy as np
 
 from dostk._density.diagnostics import (
     AffordableRequest,
+    DeepSpectrum,
     Diagnostic,
     ImpreciseLevels,
     UnreachedLevels,
@@ -19,6 +20,8 @@ from dostk.sampling._flat.walk import ERRORS_BELOW_BOUND, TRIPS_TO_CONVERGE, Ada
 
 # An energy has no error bar if cells without one hold more than this fraction of it.
 MOST_WITHOUT_ERROR = 0.05
+# A run that has come this many nats down, and is still without error bars there, should anneal.
+DEEP = 50
 
 
 def best_estimate(walk: AdaptiveWalk, latest: Estimate) -> Estimate:
@@ -88,9 +91,10 @@ def diagnose(walk: AdaptiveWalk, estimate: Estimate, judged: Array) -> list[Diag
     def levels_with(cells: Array) -> Array:
         return cells.reshape(state.wanted.shape).max(axis=1)
 
+    found = estimate.log_probability > -np.inf
     wanted, diagnostics = levels_with(state.wanted), list[Diagnostic]()
-    if not (wanted & levels_with(estimate.log_probability > -np.inf)).any():
-        return [UnreachedRange(name(np.flatnonzero(levels_with(judged))))]
+    if not (wanted & levels_with(found)).any():
+        diagnostics.append(UnreachedRange(name(np.flatnonzero(levels_with(judged)))))
     unreached = levels_with(walk.proven & (estimate.trips == 0)) & np.isinf(estimate.se_by_level)
     unreached &= wanted
     imprecise = levels_with(judged & (estimate.se > walk.tol)) & wanted | unreached
@@ -101,6 +105,9 @@ def diagnose(walk: AdaptiveWalk, estimate: Estimate, judged: Array) -> list[Diag
         diagnostics.append(UnreachedLevels(name(np.flatnonzero(unreached))))
     if options := _affordable(walk, estimate, judged):
         diagnostics.append(AffordableRequest(options))
+    depth = -estimate.log_probability[found & ~walk.proven | (estimate.trips > 0)].min(initial=0)
+    if DEEP < depth < np.inf and np.isinf(estimate.se[judged]).any() and state.wanted.shape[1] == 1:
+        diagnostics.append(DeepSpectrum(depth))
     return diagnostics
 
 

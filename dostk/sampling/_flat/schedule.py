@@ -16,17 +16,16 @@ from dostk.sampling._flat.walk import AdaptiveWalk
 from dostk.sampling._lanes._constants import N_KEPT
 from dostk.sampling._lanes.block import NO_RANK
 from dostk.sampling._model import Model
-from dostk.sampling._schedule import Request, budget_spent, resume_and_run
+from dostk.sampling._schedule import MAX_WALKER_BYTES, Request, budget_spent, resume_and_run
 from dostk.sampling._settings import Settings
-
-MAX_WALKER_BYTES = 16 * 2**30
 
 
 def run_adaptive(request: Request, settings: Settings) -> Measurement:
     """Sample until the wanted cells reach ``tol``, or the budget is spent."""
     model, shape = request.model, (settings.n_blocks, settings.n_windows)
     _check_memory(model, settings.n_blocks * settings.n_windows * LANES)
-    tuning, budget = Tuning.of(model, request.floors), settings.budget(model)
+    settings.warn_of_idle_cores(settings.n_blocks, settings.n_blocks * LANES)
+    tuning, budget = Tuning.of(model, request.floors), settings.budget(model.step_cost)
     rng = make_generator(settings.random_state, "walk")
     choosing = rng.spawn(1)[0]
     with Workers(settings.n_jobs, settings.n_blocks, model, not model.holds_gil) as workers:

@@ -23,6 +23,7 @@ from dostk.sampling._flat.windows import WALL_SLOPE, join_roughly
 from dostk.sampling._lanes.block import Block, Tables
 from dostk.sampling._lanes.variables import CollectiveVariables
 from dostk.sampling._model import Model
+from dostk.sampling._schedule import rank_levels
 
 # The first round has no bias. It is long enough to give the bulk error bars, whatever follows.
 UNBIASED_SWEEPS, LONGEST_UNBIASED = 96, 1024
@@ -106,15 +107,14 @@ class AdaptiveState:
         return self.found_before | (self.variables.fold(visits) > 0)
 
     def ranks(self) -> Array:
-        """Order the energies: the wanted ones from the lowest up, then the rest by nearness."""
-        return _rank(self.wanted.max(axis=1))
+        return rank_levels(self.wanted.max(axis=1))
 
     def judged(self, found: Array) -> Array:
         """Mark the cells that must converge: the wanted ones found, or else the nearest found."""
         if self.wanted.all():
             return found
         n_levels, values = len(self.wanted), self.wanted.max(axis=0)
-        ranks = (self.ranks()[:, None] + 3 * n_levels * _rank(values) * ~values).ravel()
+        ranks = (self.ranks()[:, None] + 3 * n_levels * rank_levels(values) * ~values).ravel()
         worst = max(ranks[found].min(initial=ranks.max()), n_levels)
         return np.asarray(found & (ranks <= worst))
 
@@ -172,10 +172,3 @@ class AdaptiveState:
             keep_weights=np.exp(bias.min(axis=1, keepdims=True) - bias).ravel(),
             jumps=self.known.jumps(listed_cells(density.ravel(), model), walled, self.approximate),
         )
-
-
-def _rank(wanted: Array) -> Array:
-    places = np.arange(len(wanted))
-    low, high = places[wanted][[0, -1]]
-    distance = np.maximum(low - places, places - high)
-    return np.where(wanted, places, len(places) + 2 * distance + (places > high))

@@ -12,6 +12,7 @@ cdef struct Variable:
 cdef struct Walk:
     const int32_t* variables
     int n_variables
+    bint by_level  # whether an annealed weight depends on the level, not on the cost itself
     int32_t n_values
     Py_ssize_t n_energy_cells, n_sites
     state_t* states
@@ -136,6 +137,8 @@ cdef int partial_sweep(
         current = f_gather(bias, v_load(walk.cell))
     else:
         start = model_cost(model, &variable.guide)
+        if walk.by_level:
+            start = cell_of(&variable, start, second, 1)
     draw_chances(chances, plan[1], stream)
     proposal.stream = stream
     model_begin(model, &cursor, plan, &variable.guide)
@@ -145,6 +148,8 @@ cdef int partial_sweep(
         if beta == NULL:
             proposed = f_gather(bias, cell_of(&variable, cost, proposal.second, n_values))
         else:
+            if walk.by_level:
+                cost = cell_of(&variable, cost, second, 1)
             proposed = f_mul(f_from_int(v_sub(start, cost)), f_set(beta[0]))
         gain = f_sub(proposed, current)
         accepted = m_and(

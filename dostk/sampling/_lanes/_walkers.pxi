@@ -102,22 +102,72 @@ cdef class BaseWalkers:
         v_store(exact, cell_of(&energy, cost, second, self.n_values))
         return 0
 
-    def anneal(self, uint32_t[:, ::1] seeds not None, float beta, int64_t first, int64_t count):
+    def reload(self):
+        """Take note that the states were overwritten."""
+        with nogil:
+            model_refresh(&self.model)
+
+    def scout(self, uint32_t[:, ::1] seeds not None, float beta, int64_t first, int64_t count):
         """Make partial sweeps with the weight exp(-beta * cost)."""
+        expect(seeds.shape[0] == 4 and seeds.shape[1] == LANES, "random streams")
+        with nogil:
+            self.sweep_at(&seeds[0, 0], beta, False, first, count)
+
+    def cool(
+        self, uint32_t[:, ::1] seeds not None, const float[::1] betas not None, int64_t first,
+        int64_t length, const int32_t[::1] ranks not None, int32_t[:, ::1] costs not None,
+        state_t[:, ::1] outliers not None,
+    ):
+        """Make ``length`` partial sweeps with the weight exp(-beta * level), for each beta.
+
+        ``costs`` takes the costs at the start and after each. ``outliers`` takes the states of the
+        lowest cost, the highest cost and the lowest rank; their scores are returned.
+        """
+        cdef Variable energy = variable_number(&self.variables[0, 0], 0)
+        cdef int64_t[::1] best = np.full(3, 2**62, np.int64)
+        cdef int64_t[3] scores
+        cdef int32_t[LANES] levels
+        cdef Py_ssize_t rung, kind, site
+        cdef int[3] lanes
+        cdef int lane
+        expect(seeds.shape[0] == 4 and seeds.shape[1] == LANES, "random streams")
+        expect(costs.shape[0] == len(betas) + 1 and costs.shape[1] == LANES, "costs")
+        expect(len(outliers) == 3 and outliers.shape[1] == len(self.states), "states")
+        expect(len(ranks) == self.variables[0, <int>LAST] + 1, "ranks")
+        with nogil:
+            v_store(&costs[0, 0], model_cost(&self.model, &energy.guide))
+            for rung in range(1, costs.shape[0]):
+                self.sweep_at(&seeds[0, 0], betas[rung - 1], True, first, length)
+                first += length
+                v_store(&costs[rung, 0], model_cost(&self.model, &energy.guide))
+                v_store(levels, cell_of(&energy, v_load(&costs[rung, 0]), v_set(0), 1))
+                lanes[0] = lanes[1] = lanes[2] = -1
+                for lane in range(LANES):
+                    scores[0], scores[1] = costs[rung, lane], -<int64_t>costs[rung, lane]
+                    scores[2] = ranks[levels[lane]]
+                    for kind in range(3):
+                        if scores[kind] < best[kind]:
+                            best[kind], lanes[kind] = scores[kind], lane
+                for kind in range(3):
+                    for site in range(outliers.shape[1] if lanes[kind] >= 0 else 0):
+                        outliers[kind, site] = self.states[site, lanes[kind]]
+        return np.asarray(best)
+
+    cdef int sweep_at(
+        self, uint32_t* seeds, float beta, bint by_level, int64_t first, int64_t count
+    ) except -1 nogil:
         cdef int32_t[LANES] energy_only
         cdef Walk walk
-        cdef vint second = model_second(&self.model), n_moves
+        cdef vint second = v_set(0), n_moves
         cdef int64_t index
-        expect(seeds.shape[0] == 4 and seeds.shape[1] == LANES, "random streams")
-        cdef Stream stream = load_stream(&seeds[0, 0])
+        cdef Stream stream = load_stream(seeds)
         walk.variables, walk.n_variables, walk.variable = &self.variables[0, 0], 1, energy_only
-        walk.bias, walk.n_values = NULL, 1
+        walk.bias, walk.n_values, walk.by_level = NULL, 1, by_level
         v_store(energy_only, v_set(0))
-        with nogil:
-            for index in range(first, first + count):
-                partial_sweep(&self.model, &walk, &stream, self.plan(index), &second, &n_moves,
-                              &beta)
-        store_stream(&seeds[0, 0], &stream)
+        for index in range(first, first + count):
+            partial_sweep(&self.model, &walk, &stream, self.plan(index), &second, &n_moves, &beta)
+        store_stream(seeds, &stream)
+        return 0
 
     def walk(self, block, tables, Py_ssize_t window, int64_t first, int64_t count):
         """Advance the window of ``block`` whose states these are by ``count`` partial sweeps.

@@ -1,0 +1,52 @@
+"""What independent populations of annealed chains say together, and when that has no error bar.
+
+Each population estimates a level's probability without bias, but its logarithm scatters. If that
+scatter is wide, the mean rests on rare heavy values that the run has probably not seen. It then
+comes out low, and the populations at hand understate its error.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dostk._density.jackknife import jackknife, leave_one_out, scale_deviations
+from dostk._density.log_arrays import log_sum
+from dostk._simd.arrays import Array
+
+# The widest standard deviation of the logarithms, in nats, that an error bar can describe.
+MOST_SPREAD = 2.0
+# A population this far below the median adds nothing, and how far does not matter.
+NEGLIGIBLE = 2 * MOST_SPREAD
+
+
+class Consensus(NamedTuple):
+    log_probability: Array  # by level, as are the next two
+    se: Array  # inf where the spread is too wide
+    spread: Array
+    deviations: Array  # as in a Measurement
+
+
+@np.errstate(divide="ignore", invalid="ignore", over="ignore")
+def consensus(log_estimates: Array, normalise: bool) -> Consensus:
+    """``log_estimates`` is by level and population. To ``normalise``, they must cover the bulk."""
+    n, tops = log_estimates.shape[1], log_estimates.max(axis=1, keepdims=True)
+    found = tops[:, 0] > -np.inf
+    sums = leave_one_out(np.exp(log_estimates - np.where(found[:, None], tops, 0)))
+    log_means = np.log(sums / np.r_[n, np.full(n, n - 1)]) + tops
+    if normalise:
+        log_means -= log_sum(log_means, axis=0)
+    log_probability, se = jackknife(log_means)
+
+    floor = np.median(log_estimates, axis=1, keepdims=True) - NEGLIGIBLE
+    spread = np.maximum(log_estimates, floor).std(axis=1, ddof=1)
+    spread = np.where(floor[:, 0] > -np.inf, spread, np.inf)
+    # Work is nearly normal. Its upper tail, which the jackknife may not have seen, then adds this
+    # much to the error; the lower tail's scatter shows it, too.
+    unseen = spread**2 / np.sqrt(2 * (n - 1)) * 0.75
+    reliable = spread <= MOST_SPREAD
+    se = np.where(reliable, np.hypot(se, unseen), np.inf)
+    log_probability = np.where(reliable, log_probability, log_means[:, 0])
+    if normalise:
+        log_probability -= log_sum(log_probability)
+    deviations = scale_deviations(log_means, np.where(reliable, se, 0))
+    return Consensus(log_probability, se, spread, deviations)

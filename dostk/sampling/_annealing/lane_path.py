@@ -1,0 +1,50 @@
+"""The path that every model has: beta times the level, on its sixteen walkers."""
+
+import numpy as np
+
+from dostk._simd.arrays import LANES, Array
+from dostk.sampling._annealing.path import Mover, Path, Trace
+from dostk.sampling._model import Model
+
+RUNGS_PER_SWEEP = 4
+# A rung is long enough to make its record cheap, and else at most this much work for each chain.
+LEAST_RUNG_STEPS, MOST_RUNG_WORK = 48, 10**7
+
+
+class LanePath(Path):
+    name, group_size, population_size = "lanes", LANES, 4
+
+    def __init__(self, model: Model, ranks: Array) -> None:
+        """Of the levels that the chains meet, that of the lowest of the ``ranks`` is kept."""
+        self.model, self.ranks, sweep = model, ranks.astype(np.int32), model.sweep
+        steps = min(model.n_sites // RUNGS_PER_SWEEP, MOST_RUNG_WORK // model.pacing_cost)
+        self.rung_length = max(sweep.partial_sweeps_in(max(steps, LEAST_RUNG_STEPS)), 1)
+        self.rung_steps = round(self.rung_length * model.n_sites / len(sweep))
+        self.rungs_per_sweep = -(-len(sweep) // self.rung_length)
+        self.step_cost, self.working_bytes = model.pacing_cost, model.working_bytes
+
+    def draw(self, rng: np.random.Generator) -> Array:
+        return self.model.draw(rng, LANES).T.copy()
+
+    def mover(self, states: Array) -> Mover:
+        return _LaneMover(self, states)
+
+
+class _LaneMover:
+    def __init__(self, path: LanePath, states: Array) -> None:
+        self.path, self.states, self.walkers = path, states, path.model.walkers(states)
+
+    def move(self, streams: Array, first_rung: int, betas: Array) -> Trace:
+        path, variables = self.path, self.path.model.variables
+        costs = np.empty((len(betas), LANES), np.int32)
+        outliers = np.empty((3, len(self.states)), self.states.dtype)
+        first, length = first_rung * path.rung_length, path.rung_length
+        rungs = betas[1:].astype(np.float32)
+        scores = self.walkers.cool(streams, rungs, first, length, path.ranks, costs, outliers)
+        levels = variables.level_of(costs)
+        work = (betas[1:] - betas[:-1])[:, None] * levels[:-1]
+        in_parts = costs[1:] if variables.n_parts else None
+        return Trace(work, levels[1:], None, in_parts, outliers, scores)
+
+    def reload(self) -> None:
+        self.walkers.reload()

@@ -1,0 +1,166 @@
+"""One pass: all populations go from random states to the ends of the wanted levels, in step.
+
+The ladder of a pass is fixed beforehand, by the last pass, so it cannot bias the weights. Only
+the first pass, and any stretch beyond the plan, choose their steps as they go.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from dostk._density.floors import Floors
+from dostk._io.schema import stored
+from dostk._runtime.parallel import Workers
+from dostk._simd.arrays import Array
+from dostk.sampling._annealing import ladder
+from dostk.sampling._annealing.path import Mover, Path
+from dostk.sampling._annealing.populations import Group, Stage, advance, side_by_side
+from dostk.sampling._annealing.tally import Weighed
+
+# A stage takes about this much work for each group, in units of step_cost: some 10 ms.
+STAGE_WORK, MOST_STAGE_RUNGS = 3 * 10**8, 1024
+# A leg ends when this fraction of the weight has arrived at its last wanted level.
+ARRIVED = 0.9
+# It also ends when the chains are frozen, and a lower level would be favoured by this many nats.
+FROZEN_VARIANCE, COLD_BETA = 0.01, 12.0
+# A path for solutions counts them once they have this fraction of the weight.
+COUNTABLE = 0.3
+MOST_SEGMENTS = 10_000
+
+
+class Leg(NamedTuple):
+    sign: int  # of beta
+    last_level: int  # the wanted one that lies furthest this way
+    floor: float
+
+    @classmethod
+    def toward(cls, wanted: Array, floors: Floors, one_way: bool) -> list[Self]:
+        low, high = np.flatnonzero(wanted)[[0, -1]].tolist()
+        return [cls(1, low, floors.anywhere), cls(-1, high, floors.above_bulk)][: 2 - one_way]
+
+
+@stored(
+    "AnnealingPass",
+    "seed n_groups length look_every planned seen groups rung sums squares counting whole",
+)
+@dataclass(eq=False)
+class PassState:
+    seed: int
+    n_groups: int
+    length: int  # the rungs of a segment
+    look_every: int  # so many rungs, the states are shown
+    planned: list[Array]  # by leg: the ends of its segments
+    seen: list[Array]  # by leg that has begun: a row for each segment, as in ``ladder``
+    groups: list[Group]
+    rung: int  # within the segment
+    sums: Array  # of the forces about their mean in this segment, by chain
+    squares: float
+    counting: bool
+    whole: bool
+
+    @classmethod
+    def start(
+        cls, seed: int, n_groups: int, length: int, n_looks: int, planned: list[Array]
+    ) -> Self:
+        every = -(-length // n_looks)
+        return cls(seed, n_groups, length, every, planned, [], [], 0, np.zeros(0), 0, False, False)
+
+    @property
+    def fraction_done(self) -> float:
+        done = sum(map(len, self.seen)) + self.rung / self.length
+        return min(done / (sum(map(len, self.planned)) or 2 * ladder.N_SEGMENTS), 1.0)
+
+
+class Pass:
+    """It hands every stage that counts to ``collect``."""
+
+    def __init__(
+        self,
+        path: Path,
+        legs: list[Leg],
+        state: PassState,
+        workers: Workers,
+        collect: Callable[[Weighed], None],
+    ) -> None:
+        self.path, self.legs, self.state, self.collect = path, legs, state, collect
+        self.workers, self._movers = workers, list[Mover | None]()
+        self.rung_steps = path.rung_steps * path.group_size * state.n_groups  # of all chains
+        most = STAGE_WORK // (path.rung_steps * path.group_size * path.step_cost)
+        self.stage_length = int(np.clip(most, 1, min(MOST_STAGE_RUNGS, state.look_every)))
+
+    def advance(self, n_stages: int) -> tuple[int, int]:
+        """Make up to so many stages of the present segment. Return those made, and their steps."""
+        state = self.state
+        if not state.groups:
+            self._begin_leg()
+        start, end = self._segment()
+        stages = self._stages(n_stages, start, end)
+        if not self._movers:
+            keep, make = not self.workers.remote, self.path.mover
+            self._movers = self.workers.map(
+                lambda g: make(g.states) if keep else None, state.groups
+            )
+        pairs = zip(state.groups, self._movers, strict=True)
+        tasks = [(self.path.name, group, stages, mover) for group, mover in pairs]
+        groups, records = zip(*self.workers.run(advance, tasks), strict=True)
+        state.groups, before = list(groups), state.rung
+        for stage, *of_groups in zip(stages, *records, strict=True):
+            record = side_by_side(of_groups)
+            forces = record.trace.work * (state.length / (end - start))
+            forces -= forces.mean(axis=1, keepdims=True)
+            state.sums = state.sums + forces.sum(axis=0)
+            state.squares += float(np.sum(forces * forces))
+            state.rung += len(forces)
+            weighed = Weighed.of(record, stage.betas[1:], self.path.solutions_only)
+            if state.counting:
+                self.collect(weighed)
+        n_steps = (state.rung - before) * self.rung_steps
+        if state.rung == state.length:
+            self._end_segment(end, weighed)
+        return len(stages), n_steps
+
+    def _begin_leg(self) -> None:
+        state = self.state
+        rng = np.random.default_rng([state.seed, len(state.seen)])
+        state.groups = [Group.start(self.path, rng) for _ in range(state.n_groups)]
+        state.seen.append(np.zeros((0, 3)))
+        state.sums = np.zeros(state.n_groups * self.path.group_size)
+        state.counting, self._movers = not self.path.solutions_only, []
+
+    def _segment(self) -> tuple[float, float]:
+        seen = self.state.seen[-1]
+        planned = self.state.planned[len(self.state.seen) - 1]
+        end = planned[len(seen)] if len(seen) < len(planned) else ladder.next_beta(seen)
+        return seen[-1, ladder.END] if len(seen) else 0.0, end
+
+    def _stages(self, count: int, start: float, end: float) -> list[Stage]:
+        state, stages = self.state, []
+        sign, offset = self.legs[len(state.seen) - 1].sign, len(state.seen[-1]) * state.length
+        for first in range(state.rung, state.length, self.stage_length)[:count]:
+            stop = min(first + self.stage_length, state.length)
+            betas = sign * (start + (end - start) / state.length * np.arange(first, stop + 1))
+            look = stop // state.look_every > first // state.look_every or stop == state.length
+            stages.append(Stage(offset + first, betas, look and state.counting))
+        return stages
+
+    def _end_segment(self, beta: float, last: Weighed) -> None:
+        state, leg = self.state, self.legs[len(self.state.seen) - 1]
+        row = ladder.describe(beta, state.sums, state.squares, state.length)
+        state.seen[-1] = np.vstack([state.seen[-1], row])
+        state.rung, state.sums, state.squares = 0, np.zeros_like(state.sums), 0.0
+
+        weights = np.exp(last.record.log_weights - last.record.log_weights.max(1, keepdims=True))
+        levels = last.record.trace.levels
+        there = (levels >= 0) & (leg.sign * levels <= leg.sign * leg.last_level)
+        arrived = np.sum(weights * there) / weights.sum()
+        done = state.counting and arrived >= ARRIVED
+        state.counting = bool(state.counting or arrived >= COUNTABLE)
+        if not self.path.solutions_only:
+            # ln Z + beta * <level> is the log probability of all the levels that are typical here.
+            depth = last.log_partition + last.slope * np.average(levels, weights=last.weights)
+            frozen = beta >= COLD_BETA and row[ladder.VARIANCE] < FROZEN_VARIANCE
+            done = done or frozen or depth < leg.floor - 1
+        if done or beta >= self.path.coldest or len(state.seen[-1]) == MOST_SEGMENTS:
+            state.groups, state.whole = [], len(state.seen) == len(self.legs)
