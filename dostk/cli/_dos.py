@@ -64,7 +64,7 @@ def add_command(commands: Any) -> None:
     add("--exact", action="store_true", help="enumerate; for small networks")
     add("--approximate", action="store_true", help="expectation propagation; for large perceptrons")
     add("--tol", type=float, help="the standard error to reach (default: 0.05)")
-    add("--schedule", choices=["adaptive", "classic"])
+    add("--schedule", choices=["adaptive", "anneal", "classic"], help="anneal: for deep spectra")
     add("--energy-range", nargs=2, type=_common.number, metavar=("LOW", "HIGH"))
     add("--bins", type=_common.integer_or_auto, metavar="N", help="for losses and real energies")
     add("--min-log-probability", type=float, metavar="NATS", help="the floor, such as -100")

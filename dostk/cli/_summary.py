@@ -53,6 +53,8 @@ def describe_dos(dos: DensityOfStates | JointDensityOfStates) -> list[str]:
         size = f"approximate entropy {entropy:.2f}"
     else:
         error = f" +- {se:.2f}" if math.isfinite(se) else " (no error bar)"
+        if curve.probably_too_low is not None and curve.probably_too_low[lowest]:
+            error = " (probably too low)"
         amount = f"about {power_of_ten(entropy)} {noun}"
         amount = amount[:-1] if amount == f"about 1 {noun}" else amount
         if not curve.log_volume:
@@ -99,10 +101,9 @@ def describe_fit(model: Any) -> list[str]:
         resumed = f", resumed from step {model.resumed_from_step_:,}" * bool(
             model.resumed_from_step_
         )
-        lines.append(
-            f"{state}: {model.n_steps_:,} steps, {model.n_round_trips_:,} round trips to the "
-            f"hardest level{resumed}"
-        )
+        effort = f", {model.n_round_trips_:,} round trips to the hardest level"
+        effort = " of annealing" if model.schedule == "anneal" else effort
+        lines.append(f"{state}: {model.n_steps_:,} steps{effort}{resumed}")
     return lines
 
 

@@ -48,7 +48,7 @@ class JointWangLandauDoS(WangLandauDoS):
     tol : float, default=0.05
         The largest standard error of any cell's entropy at which the run stops.
     schedule : "adaptive", default="adaptive"
-        The classic protocol has no joint form.
+        The other schedules have no joint form.
     energy_range : (float, float) or None, default=None
         The training errors or losses wanted.
     value_range : (int, int) or None, default=None

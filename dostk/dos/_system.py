@@ -44,9 +44,9 @@ class SampledSystem:
     "_sampled",
 )
 class SystemDoS(BaseEstimator):
-    """Count the states of a spin system at each energy, by flat-histogram sampling.
+    """Count the states of a spin system at each energy, by sampling.
 
-    Annealing finds the range of the energy. The sampler of :class:`WangLandauDoS` then measures
+    A quick search finds the range of the energy. The sampler of :class:`WangLandauDoS` then measures
     every level to ``tol``, and ``dos_.thermodynamics`` gives averages at any temperature.
 
     Parameters
@@ -61,8 +61,9 @@ class SystemDoS(BaseEstimator):
     energy_range : (float, float) or None, default=None
         The lowest and highest energy wanted; either may be infinite. The entropy stays absolute,
         and other levels are NaN.
-    schedule : "adaptive", default="adaptive"
-        The classic protocol is for networks only.
+    schedule : {"adaptive", "anneal"}, default="adaptive"
+        "anneal" is the faster for thousands of sites, with a ``tol`` of about 1, unless there is a
+        first-order transition.
     n_walkers, n_windows, max_steps, max_time, checkpoint_dir, n_jobs, random_state, verbose
         As in :class:`WangLandauDoS`.
 

@@ -27,14 +27,16 @@ from dostk.sampling._settings import Settings
 
 @stored("WangLandauDoS", FITTED)
 class WangLandauDoS(BaseDoS):
-    """Count the networks that make each number of errors, by flat-histogram sampling.
+    """Count the networks that make each number of errors, by sampling.
 
     By default every weight is ±1, units are signs and there are no biases. Two classes have one
     output, and above 0 means ``classes_[1]``; more classes have one output each, and the first
     largest wins. No layer is rescaled. The energy E is the number of misclassified rows, or a loss.
 
     The adaptive schedule learns a bias under which walkers visit all levels, freezes it, and
-    reweights the visits. Independent walkers give each level a standard error.
+    reweights the visits. Independent walkers give each level a standard error. Annealing cools
+    independent populations from random networks down to the lowest level; it is the faster where
+    that level lies hundreds of nats deep.
 
     As a classifier, it predicts by the vote of networks from the lowest level found.
 
@@ -74,16 +76,19 @@ class WangLandauDoS(BaseDoS):
     tol : float, default=0.05
         The run stops when no level's entropy has a larger standard error, in nats. The time
         grows as ``1 / tol**2``.
-    schedule : {"adaptive", "classic"} or ClassicSchedule, default="adaptive"
+    schedule : {"adaptive", "anneal", "classic"} or ClassicSchedule, default="adaptive"
+        "anneal" is for deep spectra, usually with a ``tol`` of about 1; it ignores ``n_windows``.
         The classic one is the published protocol. It has one walker and no error estimate, and
         ignores ``tol``, ``n_walkers``, ``n_windows`` and ``n_jobs``.
     energy_range : (float, float) or None, default=None
         The lowest and highest level wanted. The walk still bridges to the bulk, so the entropy
-        stays absolute. Other levels are NaN.
+        stays absolute. Other levels are NaN. With ``(0, 0)``, annealing a large ±1 ReLU network
+        takes a faster path.
     n_walkers : int or "auto", default="auto"
         Walkers per window, rounded up to a multiple of 16; "auto" is 32. Each 16 are one task,
         so **to use more than two cores, set this to 16 times their number**. The walkers must
-        average three round trips, so more walkers suit a small ``tol``.
+        average three round trips, so more walkers suit a small ``tol``. Under annealing, this is
+        the number of independent populations, and "auto" is 16.
     n_windows : int or "auto", default="auto"
         Overlapping energy windows, with replica exchange. "auto" is 1, which has been the fastest
         wherever it was measured.
@@ -114,11 +119,12 @@ class WangLandauDoS(BaseDoS):
         The labels.
     converged_ : bool
         False if the budget ran out first, or if the rows may hide levels from the walk. A
-        ``ConvergenceWarning`` then names the doubtful levels.
+        warning from :mod:`dostk.exceptions` then names the doubtful levels.
     n_steps_ : int
         The proposals made, over all walkers.
     n_round_trips_ : int
-        The journeys from the bulk to the least visited level that lie behind the estimate.
+        The journeys from the bulk to the least visited level that lie behind the estimate; 0 under
+        annealing, which goes one way.
     resumed_from_step_ : int
         The proposals that a checkpoint supplied; 0 for a fresh run.
     min_log_probability_ : float

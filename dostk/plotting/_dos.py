@@ -16,6 +16,7 @@ from dostk.theory import replica_entropy
 BAND_IN_ERRORS = 2
 MOST_LEVELS_WITH_MARKERS = 60
 NOT_CONVERGED = " (not converged)"
+TOO_LOW = "probably too low"
 MARK_STYLES = ("--", ":", "-.", "-")
 ENERGY_TITLES = {
     "errors": "errors E",
@@ -29,8 +30,9 @@ ENERGY_TITLES = {
 class DensityOfStatesDisplay:
     """Probability and entropy against the energy, with bands of two standard errors.
 
-    Levels that an unfinished run has not measured are marked with crosses, and an approximation is
-    dashed. The legend names both.
+    Levels that an unfinished run has not measured are marked with crosses, or with triangles that
+    point up if annealing has probably left them too low. An approximation is dashed. The legend
+    names all three.
 
     Parameters
     ----------
@@ -247,8 +249,9 @@ def _draw(
         defaults |= {"marker": "", "linestyle": "--"}
     (line,) = ax.plot(levels, values[0], **styled(defaults, style))
     ax.fill_between(levels, *values[1:], color=line.get_color(), alpha=0.25, linewidth=0)
-    if np.isinf(se).any():
-        ax.scatter(
-            levels[np.isinf(se)], values[0, np.isinf(se)], marker="x", color=line.get_color()
-        )
+    if (doubtful := np.isinf(se)).any():
+        marker, label = ("x", None) if dos.probably_too_low is None else ("^", TOO_LOW)
+        label = None if label in ax.get_legend_handles_labels()[1] else label
+        points = levels[doubtful], values[0, doubtful]
+        ax.scatter(*points, s=20, marker=marker, color=line.get_color(), label=label)
     return line

@@ -82,17 +82,17 @@ cdef class Chain:
         self.net.softness = -1
 
     def climb(
-        self, uint32_t[:, ::1] seeds not None, gains, softnesses, int n_sweeps, int n_filter_moves,
+        self, uint32_t[:, ::1] seeds not None, gains, softnesses, int n_filter_moves,
         int32_t[::1] margins not None,
     ):
-        """Make one rung: from the first gain and softness to the second, in so many sweeps.
+        """Make one sweep, which leads from the first gain and softness to the second.
 
         Return the work done and the final cost. ``margins`` takes the rows' margins, or 0 where
         the activations are so large that a score could have overflowed.
         """
         cdef double first = gains[0], last = gains[1], work = 0, before
         cdef float old = softnesses[0], new = softnesses[1]
-        cdef Py_ssize_t visit, n_visits = n_sweeps * self.net.n_units, unit, row
+        cdef Py_ssize_t n_units = self.net.n_units, unit, row
         cdef Net* net = &self.net
         cdef Cost cost = cost_at(self.hinge, first)
         cdef Dice dice
@@ -104,15 +104,14 @@ cdef class Chain:
             self.soften(old)
             before = total_cost(net, cost)
             self.soften(new)
-            for visit in range(n_visits):
-                cost = cost_at(self.hinge, first + (last - first) * (visit + 1) / n_visits)
+            for unit in range(n_units):
+                cost = cost_at(self.hinge, first + (last - first) * (unit + 1) / n_units)
                 work += total_cost(net, cost) - before
-                unit = visit % net.n_units
                 try_outgoing(net, unit, cost, &dice)
                 if net.has_bias and unit == 0:
                     try_outgoing(net, net.n_units, cost, &dice)
-                for row in range((visit + 1) * n_filter_moves // n_visits
-                                 - visit * n_filter_moves // n_visits):
+                for _ in range(unit * n_filter_moves // n_units,
+                               (unit + 1) * n_filter_moves // n_units):
                     try_filter(net, cost, &dice)
                 visit_unit(net, unit, cost, &dice)
                 before = total_cost(net, cost)

@@ -184,7 +184,7 @@ cdef void try_filter(const Net* net, Cost cost, Dice* dice) noexcept nogil:
     if net.softness == 0 or kind == 0:
         latent[below(dice, n_taps)] *= -1
     else:
-        reach = 1 << (kind + 1) // 2 + 1
+        reach = 1 + kind * (kind + 1) // 4
         for tap in range(n_taps):
             value = latent[tap] + 2 * (below(dice, 2 * reach + 1) - reach)
             # Reflection keeps the step as likely as its inverse.

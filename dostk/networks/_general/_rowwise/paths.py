@@ -84,7 +84,7 @@ class _RowMover:
             soft, ends = softnesses[rung + 1] > 0, slice(rung, rung + 2)
             n_moves = SOFT_MOVES * n_filters if soft else min(HARD_MOVES, n_filters)
             work[rung], cost = self.chain.climb(
-                streams, gains[ends], softnesses[ends], 1, n_moves, self.margins
+                streams, gains[ends], softnesses[ends], n_moves, self.margins
             )
             if (
                 hinge
