@@ -9,6 +9,7 @@ import threading
 import time
 import types
 import warnings
+from functools import partial
 
 import joblib
 import numpy as np
@@ -25,8 +26,11 @@ from dostk.datasets import make_teacher
 X, Y = make_teacher(31, 31, random_state=0)
 BITS = np.repeat(np.random.default_rng(0).random((300, 20)) < 0.5, 10, axis=1)
 
+ANNEAL = {"schedule": "anneal"}
 MODELS = {
     "dos": "WangLandauDoS(tol=0.015, n_jobs=2, random_state=0, checkpoint_dir=folder).fit(X, Y)",
+    "anneal": "WangLandauDoS(schedule='anneal', n_jobs=2, random_state=0, checkpoint_dir=folder)"
+    ".fit(X, Y)",
     "rbm": "StackedRBM((150, 9), n_updates=400, n_jobs=2, random_state=0, checkpoint_dir=folder)"
     ".fit(BITS)",
 }
@@ -82,12 +86,12 @@ def launch(request):
     return start
 
 
-@pytest.mark.parametrize("options", [{}, {"n_windows": 3}, {"hidden_layer_sizes": (3,)}])
+@pytest.mark.parametrize("options", [{}, {"n_windows": 3}, {"hidden_layer_sizes": (3,)}, ANNEAL])
 def test_threads_change_nothing(options):
     assert_same(fit(tol=0.2, **options), fit(tol=0.2, n_jobs=2, **options))
 
 
-@pytest.mark.parametrize("options", [{}, {"n_windows": 2}, {"schedule": "classic"}])
+@pytest.mark.parametrize("options", [{}, {"n_windows": 2}, {"schedule": "classic"}, ANNEAL])
 def test_a_larger_budget_goes_on_to_the_same_result(options, tmp_path):
     whole, before = fit(tol=0.1, **options), 0
     for share in (0.01, 0.07, 0.3, 0.8):
@@ -98,14 +102,16 @@ def test_a_larger_budget_goes_on_to_the_same_result(options, tmp_path):
     assert_same(fit(tmp_path, tol=0.1, **options), whole)
 
 
-def test_the_folder_never_changes_a_result(tmp_path):
-    loose = fit(tmp_path, tol=0.2)
-    tight = fit(tmp_path, tol=0.05)
+@pytest.mark.parametrize("options", [{}, ANNEAL])
+def test_the_folder_never_changes_a_result(tmp_path, options):
+    run = partial(fit, **options)
+    loose = run(tmp_path, tol=0.2)
+    tight = run(tmp_path, tol=0.05)
     assert tight.resumed_from_step_ == loose.n_steps_
-    assert_same(tight, fit(tol=0.05))
-    assert_same(fit(tmp_path, tol=0.1), fit(tol=0.1))
-    assert fit(tmp_path, tol=0.05).resumed_from_step_ == tight.n_steps_
-    assert fit(tmp_path, random_state=1).resumed_from_step_ == 0
+    assert_same(tight, run(tol=0.05))
+    assert_same(run(tmp_path, tol=0.1), run(tol=0.1))
+    assert run(tmp_path, tol=0.05).resumed_from_step_ == tight.n_steps_
+    assert run(tmp_path, random_state=1).resumed_from_step_ == 0
 
 
 def test_concurrent_runs_share_a_folder(tmp_path):
@@ -216,6 +222,7 @@ def test_a_cluster_gives_the_same_result_when_a_worker_dies():
     ):
         healthy = fit(tol=0.2, n_jobs=2)
         assert all(client.run(lambda: "dostk.sampling._flat.team" in sys.modules).values())
+        annealed = fit(tol=0.3, n_jobs=2, **ANNEAL)
         sweep = joblib.Parallel(2)(
             joblib.delayed(WangLandauDoS(tol=t, random_state=0).fit)(X, Y) for t in (0.2, 0.1)
         )
@@ -224,6 +231,7 @@ def test_a_cluster_gives_the_same_result_when_a_worker_dies():
         killer.start()
         wounded = fit(tol=0.02, n_jobs=2)
         assert min(pids) not in client.run(os.getpid, on_error="ignore").values()
+    assert_same(annealed, fit(tol=0.3, **ANNEAL))
     assert_same(healthy, fit(tol=0.2))
     assert_same(sweep[1], fit(tol=0.1))
     assert_same(wounded, fit(tol=0.02))

@@ -10,8 +10,7 @@ from dostk._density.levels import LARGEST_COST, Levels
 from dostk._simd.arrays import Array
 from dostk._simd.dispatch import load_kernels
 from dostk.networks import _steering
-from dostk.networks._general._rowwise.layout import RowLayout, fits
-from dostk.networks._general._rowwise.paths import RowPath
+from dostk.networks._general._rowwise.paths import row_paths
 from dostk.networks._general.arithmetic import FAR
 from dostk.networks._general.data import LOG_LOSS_ROUNDING, GeneralData
 from dostk.networks._general.layout import Layout
@@ -19,7 +18,6 @@ from dostk.networks._steering import OVERHEAD_IN_ROWS, SHORT_PARTIAL_SWEEP
 from dostk.sampling._annealing.path import Path
 from dostk.sampling._lanes.variables import CollectiveVariables, Variable
 from dostk.sampling._model import BinnedModel, Sweep, Walkers
-from dostk.sampling._schedule import rank_levels
 
 kernels = load_kernels("networks._general._kernels")
 
@@ -93,11 +91,7 @@ class GeneralModel(BinnedModel):
         return kernels.Walkers(self, states)
 
     def fast_paths(self, wanted: Array) -> list[Path]:
-        if not fits(self.data):
-            return []
-        layout, ranks = RowLayout(self.data), rank_levels(wanted)
-        hinges = [True, False] if wanted[0] and wanted.sum() == 1 else [False]
-        return [RowPath(self.data, layout, ranks, hinge) for hinge in hinges]
+        return row_paths(self.data, wanted)
 
     def fingerprint(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
         data, network = self.data, self.network

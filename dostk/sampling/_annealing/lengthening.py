@@ -29,7 +29,7 @@ FIRST_LENGTH, N_LOOKS = 4, 8
 AIMED_SPREAD = 0.8 * MOST_SPREAD
 # The most by which a pass is longer than the last, if that took up to so much work. An unfinished
 # pass is lost, so long ones grow slowly.
-MOST_GROWTH = {10**11: 8, 3 * 10**12: 4, math.inf: 2}
+MOST_GROWTH = {10**11: 8, 10**13: 4, math.inf: 2}
 # A pass that is this much longer replaces the earlier ones. Otherwise it adds to them, and is at
 # least this fraction of their length together.
 REPLACING_GROWTH, LEAST_ADDED = 2.0, 0.5
@@ -53,7 +53,7 @@ class Findings:
 @stored(
     "AnnealingState",
     "seed path current running finished n_passes n_steps promised_steps pooled_length",
-    "agreed_length error least_earlier_error",
+    "agreed_length least_length error least_earlier_error",
 )
 @dataclass(eq=False)
 class AnnealingState:
@@ -69,6 +69,7 @@ class AnnealingState:
     promised_steps: int = 0  # the steps that the current pass was expected to end at
     pooled_length: int = 0  # of the segments of the passes in ``finished``, together
     agreed_length: int = 0  # the first at which the populations agreed, or 0
+    least_length: int = 0  # that of the path before this one, which was not enough
     error: float = math.inf
     least_earlier_error: float = math.inf
 
@@ -209,19 +210,22 @@ class Annealing:
 
     def _end_pass(self) -> None:
         state, last = self.state, self.state.current
-        state.finished, state.n_passes = state.running, state.n_passes + 1
+        state.n_passes += 1
         state.pooled_length += last.length
         seed = int(np.random.default_rng([last.seed, 2]).integers(2**62))
         n_populations = state.running.tally.visits.shape[1]
-        if self.path is not self.paths[-1] and self._path_is_unfit():
-            path = self.paths[self.paths.index(self.path) + 1]
-            fresh = AnnealingState.start(self.request, path, n_populations, seed)
-            vars(state).update(vars(fresh) | {"n_steps": state.n_steps})
+        result, _, judged = self.assess(state.running)
+        spread = float(result.spread[judged].max()) if judged.any() else math.inf
+        if self.path is not self.paths[-1] and (successor := self._successor(spread)):
+            state.finished = state.running if successor.solutions_only else None
+            fresh = AnnealingState.start(self.request, successor, n_populations, seed)
+            state.path, state.current, state.running = fresh.path, fresh.current, fresh.running
+            state.n_passes = state.pooled_length = state.agreed_length = 0
+            state.least_length, state.error = last.length * successor.solutions_only, math.inf
             self._take_up_pass()
             return
-
-        result, _, judged = self.assess(state.finished)
-        spread = float(result.spread[judged].max(initial=0) if judged.any() else np.inf)
+        if state.n_passes > 1 or state.finished is None:  # another path's pass beats a first one
+            state.finished = state.running
         if spread <= MOST_SPREAD and state.n_passes > 1:
             state.agreed_length = state.agreed_length or last.length
         state.error = float(result.se[judged].max()) if judged.any() else math.inf
@@ -230,7 +234,7 @@ class Annealing:
         if length >= REPLACING_GROWTH * state.pooled_length:
             state.running, state.pooled_length = _blank(self.request, n_populations), 0
         else:
-            state.running = copy.deepcopy(state.finished)
+            state.running = copy.deepcopy(state.running)
         planned = ladder.plan(last.seen, by_level=not self.path.solutions_only)
         state.current = PassState.start(seed, last.n_groups, length, N_LOOKS, planned)
         state.promised_steps = (
@@ -238,13 +242,16 @@ class Annealing:
         )
         self._take_up_pass()
 
-    def _path_is_unfit(self) -> bool:
-        tally, length = self.state.running.tally, self.state.current.length
-        if self.path.solutions_only:
-            return (
-                not tally.visits.any() and length >= SWEEPS_TO_GIVE_UP * self.path.rungs_per_sweep
-            )
-        return tally.n_miscounted > MOST_MISCOUNTED * tally.n_records
+    def _successor(self, spread: float) -> Path | None:
+        """Return the path to go on with, if this one has proved unfit."""
+        path, tally, last = self.path, self.state.running.tally, self.state.current
+        later = self.paths[self.paths.index(path) + 1 :]
+        sweeps = last.length / path.rungs_per_sweep  # of a segment
+        if path.solutions_only and not tally.visits.any() and sweeps >= SWEEPS_TO_GIVE_UP:
+            return next(each for each in later if not each.solutions_only)
+        variance = spread**2 * (MOST_SPREAD < spread < math.inf)
+        stuck = self.state.n_passes > 1 and variance * sweeps * len(last.seen[0]) > path.patience
+        return later[0] if stuck or tally.n_miscounted > MOST_MISCOUNTED * tally.n_records else None
 
     def _next_length(self, spread: float) -> int:
         state, last = self.state, self.state.current
@@ -252,7 +259,7 @@ class Annealing:
         most = next(growth for limit, growth in MOST_GROWTH.items() if work <= limit)
         needed = state.pooled_length * min((spread / AIMED_SPREAD) ** 2, most)
         if state.n_passes == 1:
-            needed = max(needed, 4 * last.length)
+            needed = max(needed, 4 * last.length, 2 * state.least_length)
         if needed < REPLACING_GROWTH * state.pooled_length:
             # Short passes weigh less than one long one, so none is shorter than the last.
             needed = max(LEAST_ADDED * state.pooled_length, last.length)

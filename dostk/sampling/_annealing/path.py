@@ -48,6 +48,8 @@ class Path(ABC):
     solutions_only = False
     start_cost = 0.0
     coldest = np.inf  # the beta at which the path gives up
+    # The next path takes over if the variance of the log weights times the sweeps is larger.
+    patience = np.inf
 
     @abstractmethod
     def draw(self, rng: np.random.Generator) -> Array:

@@ -1,6 +1,7 @@
 """The row-wise kernel, built once per instruction set."""
 
 cimport cython
+from libc.math cimport sqrt
 from libc.stdint cimport int8_t, int32_t, int64_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 from vector cimport *
@@ -45,8 +46,9 @@ cdef class Chain:
         net.output = net.hidden + net.n_units * net.fan_in
         expect(net.output + net.n_outputs * n_sums == net.filters + len(weights), "weights")
 
-        own = (net.fan_in + net.conv.n_positions + net.n_units) * (n_features > 0)
-        planes = aligned_zeros((n_sums + net.n_classes + 3 + own, net.stride), np.int32)
+        first = n_sums + net.n_classes + 3
+        for_filters = (net.fan_in + net.conv.n_positions + first) * (n_features > 0)
+        planes = aligned_zeros((first + for_filters, net.stride), np.int32)
         cdef int32_t[:, ::1] memory = planes
         net.labels, net.sums = &labels[0], &memory[0, 0]
         net.scores = net.sums + n_sums * net.stride
@@ -57,8 +59,7 @@ cdef class Chain:
         if n_features:
             net.inputs = net.scratch + 2 * net.stride
             net.changes = net.inputs + net.fan_in * net.stride
-            net.saved_sums = net.changes + net.conv.n_positions * net.stride
-            first = n_sums + net.n_classes + 3
+            net.saved = net.changes + net.conv.n_positions * net.stride
             planes[first + n_features : first + net.fan_in] = layout.columns
         else:
             net.inputs = <int32_t*>&columns[0, 0]
@@ -68,6 +69,7 @@ cdef class Chain:
         cdef const float[:, ::1] pixels = layout.pixels
         cdef const int32_t[::1] corners = layout.corners, offsets = layout.offsets
         cdef float[::1] taps = np.empty(2 * self.net.conv.fan_in, np.float32)
+        cdef double[::1] powers = np.zeros(self.net.conv.n_filters)
         cdef Net* net = &self.net
         expect(len(corners) == net.conv.n_positions * net.conv.n_pooled, "patches")
         expect(len(offsets) == net.conv.fan_in - net.conv.has_bias, "patches")
@@ -75,14 +77,15 @@ cdef class Chain:
         expect(pixels.shape[1] == net.stride, "pixels")
         net.pixels, net.corners, net.offsets = &pixels[0, 0], &corners[0], &offsets[0]
         net.bias_pixel, net.taps = len(pixels) - 1, &taps[0]
-        return taps
+        net.powers, net.usual_power = &powers[0], layout.usual_power
+        return taps, powers
 
     def reload(self):
         """Take note that the weights were overwritten."""
         self.net.softness = -1
 
     def climb(
-        self, uint32_t[:, ::1] seeds not None, gains, softnesses, int n_filter_moves,
+        self, uint32_t[:, ::1] seeds not None, gains, softnesses, float pull, int n_filter_moves,
         int32_t[::1] margins not None,
     ):
         """Make one sweep, which leads from the first gain and softness to the second.
@@ -90,29 +93,31 @@ cdef class Chain:
         Return the work done and the final cost. ``margins`` takes the rows' margins, or 0 where
         the activations are so large that a score could have overflowed.
         """
-        cdef double first = gains[0], last = gains[1], work = 0, before
+        cdef double first = gains[0], last = gains[1], gain, work = 0, before
         cdef float old = softnesses[0], new = softnesses[1]
         cdef Py_ssize_t n_units = self.net.n_units, unit, row
         cdef Net* net = &self.net
-        cdef Cost cost = cost_at(self.hinge, first)
+        cdef Cost cost
         cdef Dice dice
         cdef int64_t[::1] reach = np.zeros(net.n_rows, np.int64)
         expect(seeds.shape[0] == 4 and seeds.shape[1] == LANES, "random streams")
         expect(len(margins) == net.n_rows, "margins")
         dice.stream, dice.used = load_stream(&seeds[0, 0]), LANES
+        net.pull = pull
         with nogil:
             self.soften(old)
-            before = total_cost(net, cost)
+            before = total_cost(net, cost_at(net, self.hinge, first))
             self.soften(new)
             for unit in range(n_units):
-                cost = cost_at(self.hinge, first + (last - first) * (unit + 1) / n_units)
-                work += total_cost(net, cost) - before
+                gain = last - (last - first) * (n_units - 1 - unit) / n_units
+                work += total_cost(net, cost_at(net, self.hinge, gain)) - before
+                for _ in range(unit * n_filter_moves // n_units,
+                               (unit + 1) * n_filter_moves // n_units):
+                    try_filter(net, self.hinge, gain, &dice)
+                cost = cost_at(net, self.hinge, gain)
                 try_outgoing(net, unit, cost, &dice)
                 if net.has_bias and unit == 0:
                     try_outgoing(net, net.n_units, cost, &dice)
-                for _ in range(unit * n_filter_moves // n_units,
-                               (unit + 1) * n_filter_moves // n_units):
-                    try_filter(net, cost, &dice)
                 visit_unit(net, unit, cost, &dice)
                 before = total_cost(net, cost)
             for unit in range(net.n_units + net.has_bias):

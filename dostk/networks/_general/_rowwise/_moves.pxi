@@ -34,8 +34,18 @@ cdef inline int below(Dice* dice, int count) noexcept nogil:
     return <uint64_t><uint32_t>dice.bits[roll(dice)] * count >> 32
 
 
-cdef inline Cost cost_at(bint hinge, double gain) noexcept nogil:
+cdef Cost cost_at(const Net* net, bint hinge, double gain) noexcept nogil:
+    """The hinge measures margins against the size of the filters' outputs.
+
+    Otherwise it would select filters for being quiet, which is nothing to the solutions.
+    """
     cdef Cost cost
+    cdef double power = 0
+    cdef Py_ssize_t channel
+    for channel in range(net.conv.n_filters):
+        power += net.powers[channel]
+    if hinge and net.conv.n_filters:
+        gain /= sqrt(power / net.usual_power + 1e-4)
     cost.hinge, cost.gain = hinge, gain
     cost.wall = 2 * <int32_t>(0.5 / max(gain, 4.0 / FAR) + 0.5)
     return cost
@@ -172,30 +182,30 @@ cdef void try_outgoing(const Net* net, Py_ssize_t unit, Cost cost, Dice* dice) n
         memcpy(net.margins, net.scratch, size)
 
 
-cdef void try_filter(const Net* net, Cost cost, Dice* dice) noexcept nogil:
+cdef void try_filter(const Net* net, bint hinge, double gain, Dice* dice) noexcept nogil:
     """Negate one weight of a filter or, if they are soft, move all by a step of random size."""
     cdef Py_ssize_t channel = below(dice, net.conv.n_filters), tap, n_taps = net.conv.fan_in
-    cdef Py_ssize_t size = net.n_units * net.stride * sizeof(int32_t)
+    cdef Py_ssize_t size = (net.scratch - net.sums) * sizeof(int32_t)  # with scores and margins
     cdef int8_t* latent = net.filters + channel * n_taps
     cdef int8_t* old = <int8_t*>(net.taps + n_taps)
-    cdef double before = total_cost(net, cost)
-    cdef int kind = below(dice, 8), reach, value
+    cdef double before = total_cost(net, cost_at(net, hinge, gain)), power = net.powers[channel]
+    cdef int reach = 2 * below(dice, 12), value
     memcpy(old, latent, n_taps)
-    if net.softness == 0 or kind == 0:
+    if net.softness == 0 or reach == 0:
         latent[below(dice, n_taps)] *= -1
     else:
-        reach = 1 + kind * (kind + 1) // 4
         for tap in range(n_taps):
             value = latent[tap] + 2 * (below(dice, 2 * reach + 1) - reach)
             # Reflection keeps the step as likely as its inverse.
             latent[tap] = max(min(value, 2 * (LATENT + 1) - value), -2 * (LATENT + 1) - value)
-    memcpy(net.saved_sums, net.sums, size)
+            before += net.pull * (abs(<int>latent[tap]) - abs(<int>old[tap]))
+    memcpy(net.saved, net.sums, size)
     convolve(net, channel)
     add_inputs(net, net.changes, channel * net.conv.n_positions, net.conv.n_positions)
     find_scores(net)
-    if total_cost(net, cost) - before < dice.allowances[roll(dice)]:
+    if total_cost(net, cost_at(net, hinge, gain)) - before < dice.allowances[roll(dice)]:
         keep_changes(net, channel)
     else:
+        net.powers[channel] = power
         memcpy(latent, old, n_taps)
-        memcpy(net.sums, net.saved_sums, size)
-        find_scores(net)
+        memcpy(net.sums, net.saved, size)

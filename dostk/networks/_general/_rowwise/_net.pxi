@@ -30,13 +30,16 @@ cdef struct Net:
     Convolution conv
     int8_t* filters  # (n_filters, conv.fan_in)
     float softness  # from 0 for weights of ±1, to 1 for any in between
+    float pull  # the log weight that a filter's weight gains per unit of its latent size
     const float* pixels  # (padded pixels and the bias's input, stride)
     const int32_t* corners  # (n_positions, n_pooled): the first pixel of each patch
     const int32_t* offsets  # of a patch's pixels from its first
     Py_ssize_t bias_pixel
     float* taps  # one filter's real weights
     int32_t* changes  # (n_positions, stride)
-    int32_t* saved_sums
+    int32_t* saved  # the sums, scores and margins before a filter's move
+    double* powers  # by filter: the sum of its squared activations
+    double usual_power  # of all filters together
 
 
 cdef inline int32_t outgoing(const Net* net, Py_ssize_t label, Py_ssize_t unit) noexcept nogil:
@@ -130,12 +133,14 @@ cdef void convolve(const Net* given, Py_ssize_t channel) noexcept nogil:
     cdef const int32_t* old = net.inputs + channel * net.conv.n_positions * net.stride
     cdef Py_ssize_t position, corner, tap, at, k, n_taps = net.conv.fan_in - net.conv.has_bias
     cdef const float* patch
-    cdef vfloat best, total, bias = f_set(0)
+    cdef vfloat best, total, squares, bias = f_set(0)
     cdef vint value
     for tap in range(net.conv.fan_in):
         net.taps[tap] = (1 - net.softness) if latent[tap] > 0 else (net.softness - 1)
         net.taps[tap] += net.softness * latent[tap] / <float>LATENT
+    net.powers[channel] = 0
     for position in range(net.conv.n_positions):
+        squares = f_set(0)
         for k in range(net.n_vectors):
             at, best = k * LANES, f_set(0)
             if net.conv.has_bias:
@@ -147,9 +152,11 @@ cdef void convolve(const Net* given, Py_ssize_t channel) noexcept nogil:
                     total = f_add(total, f_mul(f_load(patch + net.offsets[tap] * net.stride),
                                                f_set(net.taps[tap])))
                 best = f_max(best, total)
+            squares = f_add(squares, f_mul(best, best))
             at += position * net.stride
             value = v_left(v_from_float(f_add(best, f_set(0.5))), 1)
             v_store(net.changes + at, v_sub(value, v_load(old + at)))
+        net.powers[channel] += f_sum(squares)
 
 
 cdef void keep_changes(const Net* net, Py_ssize_t channel) noexcept nogil:

@@ -51,6 +51,7 @@ class RowLayout:
         widest = max(4 * hidden.n_units, math.sqrt(hidden.fan_in * first.fan_in**first.is_conv))
         scale = ROOM / max(gain * widest, column_sum)
         self.spread = scale * gain * math.sqrt(hidden.n_units / 2)  # of a random network's output
+        self.usual_power = self.n_rows * (scale * gain) ** 2
         # Rounding errors add up at random; in a convolution, so do those of single precision.
         rounding = math.sqrt(hidden.fan_in / 6) + first.is_conv * 2.0**-23 * scale * gain
         self.doubt = DOUBT_IN_DEVIATIONS * 2 * rounding * math.sqrt(hidden.n_units)

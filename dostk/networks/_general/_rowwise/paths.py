@@ -1,48 +1,64 @@
-"""The two paths of the row-wise kernel. It steers by rounded rows; recorded levels are exact.
+"""The paths of the row-wise kernel. It steers by rounded rows; recorded levels are exact.
 
-The *errors* path has U = beta * E, and gives every level. The *hinge* path has
-U = sum(max(0, 1 - beta * margin)), with margins in units of a random network's output. It slopes
-toward the solutions and so gets there sooner, but it favours rows that are barely wrong, and would
-give any other level too low.
-
-A flip of a filter's weight changes all units above, so filters freeze early, wherever they happen
-to be. On the hinge path they therefore start *soft*, anywhere from -1 to 1, where they can move in
-small steps. They are drawn out to ±1 as beta grows, and that work enters the weights too.
+errors
+    U = beta * E, which gives every level.
+hinge
+    U = sum(max(0, 1 - beta * margin)), with margins in units of a random network's output. It
+    slopes toward the solutions and so gets there sooner. But it favours rows that are barely wrong,
+    and would give any other level too low.
+soft hinge
+    A flip of a filter's weight changes all units above, so on many rows the filters freeze early,
+    wherever they happen to be. Here their weights start anywhere from -1 to 1, where they can move
+    in small steps. As beta grows, a potential pulls them toward ±1, and then they are drawn out
+    all the way. The work of both enters the log weights. This only pays in long passes.
 """
-
-import math
 
 import numpy as np
 
 from dostk._simd.arrays import Array
 from dostk._simd.dispatch import load_kernels
-from dostk.networks._general._rowwise.layout import RowLayout
+from dostk.networks._general._rowwise.layout import RowLayout, fits
 from dostk.networks._general.data import GeneralData
 from dostk.sampling._annealing.path import Mover, Path, Trace
+from dostk.sampling._schedule import rank_levels
 
 kernels = load_kernels("networks._general._rowwise._kernels")
 
-# Filters harden evenly in ln(beta) between these.
-LAST_SOFT, FIRST_HARD = 2.0, 12.0
-# Moves of a filter per sweep: for each soft filter, and in all once they are hard.
-SOFT_MOVES, HARD_MOVES = 1, 1
+# The potential rises to this many nats between the first two betas, and the filters are drawn out
+# up to the third.
+BARRIER, FILTER_BETAS = 9.0, (1.0, 5.0, 7.5)
+# Below this beta, or while they are soft, each filter is tried once per sweep; then one of them is.
+LAST_MOBILE = 3.0
+# Hard filters give way to soft ones if the variance of the log weights times the sweeps exceeds it.
+HARD_PATIENCE = 60_000
 COLDEST_PER_ROW = 1000
 OVERHEAD_IN_ROWS = 200
+
+
+def row_paths(data: GeneralData, wanted: Array) -> list[Path]:
+    """Return the paths that suit these data and levels, in the order in which to try them."""
+    if not fits(data):
+        return []
+    layout, names = RowLayout(data), ["errors"]
+    if wanted[0] and wanted.sum() == 1:
+        names = ["hinge", "soft hinge", "errors"] if layout.conv["n_filters"] else ["hinge", *names]
+    return [RowPath(name, data, layout, rank_levels(wanted)) for name in names]
 
 
 class RowPath(Path):
     group_size = population_size = 1
 
-    def __init__(self, data: GeneralData, layout: RowLayout, ranks: Array, hinge: bool) -> None:
-        self.data, self.layout, self.ranks = data, layout, ranks
-        self.name, self.solutions_only = "hinge" if hinge else "errors", hinge
-        self.n_filter_weights = layout.conv["n_filters"] * layout.conv["fan_in"]
-        self.rung_steps = data.network.n_weights
-        self.step_cost = layout.n_rows + OVERHEAD_IN_ROWS
-        own_inputs = layout.fan_in * bool(self.n_filter_weights)
+    def __init__(self, name: str, data: GeneralData, layout: RowLayout, ranks: Array) -> None:
+        self.name, self.data, self.layout, self.ranks = name, data, layout, ranks
+        self.solutions_only, self.n_filters = name != "errors", layout.conv["n_filters"]
+        self.n_filter_weights = self.n_filters * layout.conv["fan_in"]
+        self.rung_steps, self.step_cost = data.network.n_weights, layout.n_rows + OVERHEAD_IN_ROWS
+        own_inputs = layout.fan_in + layout.conv["n_positions"] if self.n_filters else 0
         self.working_bytes = 4 * len(layout.labels) * (2 * layout.n_units + own_inputs)
-        if hinge:
+        if self.solutions_only:
             self.start_cost, self.coldest = layout.n_rows, COLDEST_PER_ROW * layout.n_rows
+        if name == "hinge" and self.n_filters:
+            self.patience = HARD_PATIENCE
 
     def draw(self, rng: np.random.Generator) -> Array:
         weights = self.data.network.draw(rng).astype(np.int8)
@@ -56,10 +72,14 @@ class RowPath(Path):
     def mover(self, states: Array) -> Mover:
         return _RowMover(self, states)
 
-    def softness(self, beta: float) -> float:
-        if not (self.solutions_only and self.n_filter_weights) or beta >= FIRST_HARD:
-            return 0.0
-        return math.log(FIRST_HARD / max(beta, LAST_SOFT)) / math.log(FIRST_HARD / LAST_SOFT)
+    def filters_at(self, betas: Array) -> tuple[Array, Array, Array]:
+        """Return the softness, the pull per unit of latent size, and the log of its normaliser."""
+        if self.name != "soft hinge":
+            return (np.zeros(len(betas)),) * 3
+        pull = np.interp(betas, FILTER_BETAS[:2], (0, BARRIER / kernels.LATENT))
+        weights = np.exp(np.outer(pull, np.arange(1, kernels.LATENT + 1, 2)))
+        log_normaliser = self.n_filter_weights * np.log(weights.mean(axis=1))
+        return np.interp(betas, FILTER_BETAS[1:], (1, 0)), pull, log_normaliser
 
 
 class _RowMover:
@@ -72,33 +92,29 @@ class _RowMover:
         self.chain.reload()
 
     def move(self, streams: Array, first_rung: int, betas: Array) -> Trace:
-        path, shape = self.path, (len(betas) - 1, 1)
-        hinge, n_filters = path.solutions_only, path.layout.conv["n_filters"]
-        gains, softnesses = (
-            betas / (path.layout.spread if hinge else 1),
-            [*map(path.softness, betas)],
-        )
+        path, hinge, shape = self.path, self.path.solutions_only, (len(betas) - 1, 1)
+        gains = betas / (path.layout.spread if hinge else 1)
+        softness, pull, log_normaliser = path.filters_at(betas)
         work, excess, levels = np.empty(shape), np.zeros(shape), np.full(shape, -1)
         best, best_rank = self.states, 2**31
-        for rung in range(len(work)):
-            soft, ends = softnesses[rung + 1] > 0, slice(rung, rung + 2)
-            n_moves = SOFT_MOVES * n_filters if soft else min(HARD_MOVES, n_filters)
-            work[rung], cost = self.chain.climb(
-                streams, gains[ends], softnesses[ends], n_moves, self.margins
+        for rung, new in enumerate(range(1, len(betas))):
+            both, size = slice(rung, new + 1), np.abs(self.states[: path.n_filter_weights]).sum()
+            mobile = softness[new] or abs(betas[new]) < LAST_MOBILE
+            n_moves = path.n_filters if mobile else min(path.n_filters, 1)
+            done, cost = self.chain.climb(
+                streams, gains[both], softness[both], pull[new], n_moves, self.margins
             )
-            if (
-                hinge
-                and not soft
-                and self.margins.min() > -path.layout.doubt
-                and not self._errors()
-            ):
-                levels[rung], excess[rung] = 0, cost
-            elif not hinge:
+            work[rung] = done + log_normaliser[new] - log_normaliser[rung]
+            work[rung] -= size * (pull[new] - pull[rung])
+            if not hinge:
                 levels[rung] = errors = self._errors()
-                excess[rung] = cost - gains[rung + 1] * errors
-                excess[rung] *= abs(excess[rung, 0]) > abs(gains[rung + 1]) / 2  # else it is noise
+                excess[rung] = cost - gains[new] * errors
                 if path.ranks[errors] < best_rank:
                     best, best_rank = self.states.copy(), path.ranks[errors]
+            elif (
+                not softness[new] and self.margins.min() > -path.layout.doubt and not self._errors()
+            ):
+                levels[rung], excess[rung] = 0, cost
         if hinge:
             return Trace(work, levels, excess)
         outliers = np.repeat(path.decode(best), 3, axis=0)  # integer levels need no extremes
