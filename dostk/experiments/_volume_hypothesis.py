@@ -3,6 +3,7 @@
 After Pakman, Kreimer and Berchenko (2026). The quick version has smaller images and layers.
 """
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -10,28 +11,35 @@ import numpy as np
 from dostk import GlobalScaler, ImageResizer, WangLandauDoS
 from dostk._simd.arrays import Array
 from dostk._simd.streams import make_generator
-from dostk.experiments._study import Findings, Study
+from dostk.exceptions import NotConvergedWarning
+from dostk.experiments._study import Findings, Rows, Study
 from dostk.networks import BinaryConnectClassifier, Conv2d, Dense, MaxPool2d, Network
 from dostk.networks._torch import import_torch
-from dostk.plotting._canvas import panels, show_legend, whole_ticks
+from dostk.plotting._canvas import panels, show_legend
 
 CLASSES = np.arange(10)
-N_DESCENTS = 4
+N_DESCENTS = 2
+# Some 800 sweeps of each population. With hundreds of images, that is not enough to converge.
+MOST_STEPS = 1_300_000_000
+COLUMNS = ("random_accuracy", "descent_accuracy", "log_share_of_solutions", "gap")
 
 
 def _compare(train: Any, test: Any, sizes: tuple[int, int], options: dict[str, Any]) -> Array:
-    """Return the mean test accuracy of random solutions, that of descent, and ln P(solution)."""
+    """Return the values of ``COLUMNS``, and whether annealing converged."""
     network = Network([Conv2d(sizes[0], 3, padding=1), MaxPool2d(2), Dense(sizes[1])])
     model = WangLandauDoS(network=network, classes=CLASSES, energy_range=(0, 0), **options)
-    votes = model.fit(*train).predict_proba(test[0])
-    # The voters are drawn uniformly from the solutions, so their share is their mean accuracy.
-    random = votes[np.arange(len(votes)), test[1]].mean() if model.converged_ else np.nan
+    with warnings.catch_warnings(action="ignore", category=NotConvergedWarning):
+        votes = model.fit(*train).predict_proba(test[0])
+    # The voters are drawn uniformly from the solutions, so their votes are their mean accuracy.
+    log_probability = model.dos_.log_probability[0]
+    random = votes[np.arange(len(votes)), test[1]].mean() if log_probability > -np.inf else np.nan
     trained = [
         BinaryConnectClassifier(network=network, classes=CLASSES, random_state=seed).fit(*train)
         for seed in range(N_DESCENTS)
     ]
     solved = [each.score(*test) for each in trained if each.converged_]
-    return np.array([random, np.mean(solved) if solved else np.nan, model.dos_.log_probability[0]])
+    descent = np.mean(solved) if solved else np.nan
+    return np.array([random, descent, log_probability, descent - random, model.converged_])
 
 
 def run(study: Study) -> Findings:
@@ -39,39 +47,69 @@ def run(study: Study) -> Findings:
         import_torch("The comparison with gradient descent")
     except ImportError as missing:
         raise ValueError(missing) from missing
-    name, (X, y) = study.images(["fashion-mnist"]).popitem()
-    X = GlobalScaler().fit_transform(ImageResizer(8).fit_transform(X) if study.quick else X)
-    counts, seeds = study.choose((5, 10, 20, 30), (3, 5, 7, 9)), study.seeds(3)
+    sets = study.images(["fashion-mnist", "mnist"])
+    rows, axes = [], np.atleast_2d(panels(len(sets), 2))
+    for (name, (X, y)), pair in zip(sets.items(), axes, strict=True):
+        own = _measure(study, name, X, y)
+        _draw(own, name, *pair)
+        rows += own
+    return rows, axes
+
+
+def _measure(study: Study, name: str, X: Array, y: Array) -> Rows:
+    X = ImageResizer(8).fit_transform(X).round() if study.quick else X
+    counts, seeds = study.choose((25, 75, 200, 600), (25, 40, 60)), study.seeds(3)
     sizes, n_test = study.choose((6, 64), (3, 16)), study.choose(1000, 500)
-    cases = []
+    options, cases = study.options(schedule="anneal", tol=2, max_steps=MOST_STEPS), []
+    scaler = GlobalScaler().fit(X)
     for count in counts:
         for seed in seeds:
             order = make_generator(seed, f"{count} images").permutation(len(y))
-            parts = [(X[part], y[part]) for part in (order[:count], order[-n_test:])]
-            cases.append((*parts, sizes, study.options(tol=0.5, max_steps=10**11)))
-    results = np.reshape(study.sweep("training sets", _compare, cases), (len(counts), -1, 3))
-    results = np.dstack([results, results[..., 1] - results[..., 0]])
-    means, errors = results.mean(axis=1), results.std(axis=1, ddof=1) / np.sqrt(len(seeds))
+            parts = [(scaler.transform(X[k]), y[k]) for k in (order[:count], order[-n_test:])]
+            cases.append((*parts, sizes, options))
+    results = np.reshape(study.sweep(name, _compare, cases), (len(counts), len(seeds), -1))
 
-    columns = ("random_accuracy", "descent_accuracy", "log_share_of_solutions", "gap")
     rows = []
-    for count, mean, error in zip(counts, means, errors, strict=True):
+    for count, runs in zip(counts, results, strict=True):
+        mean, error = runs.mean(axis=0), runs.std(axis=0, ddof=1) / np.sqrt(len(seeds))
+        n_converged = int(runs[:, -1].sum())
         row = {"data": name, "n_images": count, "n_training_sets": len(seeds)}
-        for column, value, se in zip(columns, mean, error, strict=True):
+        for column, value, se in zip(COLUMNS, mean, error, strict=False):
             row |= {column: value, f"{column}_se": se}
-        rows.append(row)
+        rows.append(row | {"n_converged": n_converged})
         study.notes.append(
-            f"{count} images: random solutions {mean[0]:.3f} +- {error[0]:.3f}, gradient descent "
-            f"{mean[1]:.3f} +- {error[1]:.3f}, gap {mean[3]:.3f} +- {error[3]:.3f}"
+            f"{name}, {count} images: random solutions {mean[0]:.3f} +- {error[0]:.3f}, gradient "
+            f"descent {mean[1]:.3f} +- {error[1]:.3f}, gap {mean[3]:.3f} +- {error[3]:.3f}; "
+            f"{n_converged} of {len(seeds)} runs converged"
         )
-    accuracy, gap = axes = panels(1, 2)
-    for index, label in enumerate(["random solutions", "gradient descent"]):
-        accuracy.errorbar(counts, means[:, index], 2 * errors[:, index], marker="o", label=label)
+    if any(row["n_converged"] < len(seeds) for row in rows):
+        study.notes.append(
+            "Where a run has not converged, its solutions are not quite uniform, and their log "
+            "probability is probably too low."
+        )
+    return rows
+
+
+def _draw(rows: Rows, name: str, accuracy: Any, gap: Any) -> None:
+    table = {key: np.array([row[key] for row in rows]) for key in rows[0]}
+    counts, doubtful = table["n_images"], table["n_converged"] < table["n_training_sets"]
+    curves = [
+        (accuracy, "random_accuracy", "C0", "random solutions"),
+        (accuracy, "descent_accuracy", "C1", "gradient descent"),
+        (gap, "gap", "0.2", None),
+    ]
+    for ax, column, colour, label in curves:
+        bars = 2 * table[f"{column}_se"]
+        ax.errorbar(counts, table[column], bars, marker="o", color=colour, label=label)
+        if doubtful.any() and column != "descent_accuracy":
+            points = counts[doubtful], table[column][doubtful]
+            ax.plot(*points, "o", color=colour, mfc="white", zorder=3, label="not converged")
     accuracy.axhline(0.1, color="0.5", linestyle=":", label="chance")
-    gap.errorbar(counts, means[:, 3], 2 * errors[:, 3], marker="o", color="0.2")
     gap.axhline(0, color="0.5", linestyle=":")
-    accuracy.set(xlabel="training images", ylabel="test accuracy", title=name)
-    gap.set(xlabel="training images", ylabel="descent minus random", title="bars: two errors")
-    whole_ticks(accuracy.xaxis, gap.xaxis)
+    accuracy.set(ylabel="test accuracy", title=name)
+    gap.set(ylabel="descent minus random", title="bars: two errors")
+    for ax in (accuracy, gap):
+        ax.set(xlabel="training images", xscale="log")
+        ax.set_xticks(counts, map(str, counts))
+        ax.minorticks_off()
     show_legend(accuracy)
-    return rows, axes

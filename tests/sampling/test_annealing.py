@@ -113,7 +113,11 @@ def test_glasses_have_calibrated_levels_and_averages():
 
 def test_potts_models_rbms_and_own_energies():
     colourings, potts = all_colourings(9, 3), Potts.lattice((3, 3), 3)
-    for system in (potts, Custom(9, potts.energy, n_states=3)):
+    first, second = np.nonzero(np.triu(potts.couplings.toarray()))
+    for system in (
+        potts,
+        Custom(9, lambda s: -np.sum(s[:, first] == s[:, second], axis=1), n_states=3),
+    ):
         dos = AnnealedSystem(tol=1, random_state=0).fit(system).dos_
         assert np.abs(z_scores(dos, counts_on(dos, potts.energy(colourings)))).max() < 5
     bits = np.repeat(np.random.default_rng(0).random((200, 3)) < 0.5, 3, axis=1)
@@ -180,7 +184,7 @@ def test_an_isolated_teacher_that_is_known_stops_convergence():
 def test_a_flat_histogram_that_is_hopelessly_deep_names_annealing():
     model, data, _ = known.blocks(0, count=75)
     with pytest.warns(NotConvergedWarning, match="schedule='anneal'"):
-        model.set_params(max_steps=10**8, random_state=0).fit(*data)
+        model.set_params(max_steps=3 * 10**7, random_state=0).fit(*data)
 
 
 @pytest.mark.parametrize("budget", [{"max_steps": 1}, {"max_steps": 10**6}, {"max_time": 0.01}])

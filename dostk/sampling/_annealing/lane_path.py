@@ -7,8 +7,8 @@ from dostk.sampling._annealing.path import Mover, Path, Trace
 from dostk.sampling._model import Model
 
 RUNGS_PER_SWEEP = 4
-# A rung is long enough to make its record cheap, and else at most this much work for each chain.
-LEAST_RUNG_STEPS, MOST_RUNG_WORK = 48, 10**7
+# The work of one chain's rung: enough to make its record cheap, and little enough to stop soon.
+RUNG_WORK = 5000, 10**7
 
 
 class LanePath(Path):
@@ -17,8 +17,9 @@ class LanePath(Path):
     def __init__(self, model: Model, ranks: Array) -> None:
         """Of the levels that the chains meet, that of the lowest of the ``ranks`` is kept."""
         self.model, self.ranks, sweep = model, ranks.astype(np.int32), model.sweep
-        steps = min(model.n_sites // RUNGS_PER_SWEEP, MOST_RUNG_WORK // model.pacing_cost)
-        self.rung_length = max(sweep.partial_sweeps_in(max(steps, LEAST_RUNG_STEPS)), 1)
+        least, most = (work // model.pacing_cost for work in RUNG_WORK)
+        steps = min(max(model.n_sites // RUNGS_PER_SWEEP, least), most)
+        self.rung_length = max(sweep.partial_sweeps_in(steps), 1)
         self.rung_steps = round(self.rung_length * model.n_sites / len(sweep))
         self.rungs_per_sweep = -(-len(sweep) // self.rung_length)
         self.step_cost, self.working_bytes = model.pacing_cost, model.working_bytes

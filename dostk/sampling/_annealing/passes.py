@@ -6,7 +6,7 @@ the first pass, and any stretch beyond the plan, choose their steps as they go.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from dostk._io.schema import stored
 from dostk._runtime.parallel import Workers
 from dostk._simd.arrays import Array
 from dostk.sampling._annealing import ladder
-from dostk.sampling._annealing.path import Mover, Path
+from dostk.sampling._annealing.path import Mover, Path, Trace
 from dostk.sampling._annealing.populations import Group, Stage, advance, side_by_side
 from dostk.sampling._annealing.tally import Weighed
 
@@ -23,8 +23,9 @@ from dostk.sampling._annealing.tally import Weighed
 STAGE_WORK, MOST_STAGE_RUNGS = 3 * 10**8, 1024
 # A leg ends when this fraction of the weight has arrived at its last wanted level.
 ARRIVED = 0.9
-# It also ends when the chains are frozen, and a lower level would be favoured by this many nats.
-FROZEN_VARIANCE, COLD_BETA = 0.01, 12.0
+# It also ends when a level is favoured over the next by so many nats, and chains climb back in no
+# more than this fraction of the rungs.
+COLD_BETA, MOST_CLIMBS = 12.0, 0.01
 # A path for solutions counts them once they have this fraction of the weight.
 COUNTABLE = 0.3
 MOST_SEGMENTS = 10_000
@@ -43,7 +44,8 @@ class Leg(NamedTuple):
 
 @stored(
     "AnnealingPass",
-    "seed n_groups length look_every planned seen groups rung sums squares counting whole",
+    "seed n_groups length look_every planned seen groups counting whole",
+    "rung sums squares last_levels n_climbs",
 )
 @dataclass(eq=False)
 class PassState:
@@ -54,18 +56,20 @@ class PassState:
     planned: list[Array]  # by leg: the ends of its segments
     seen: list[Array]  # by leg that has begun: a row for each segment, as in ``ladder``
     groups: list[Group]
-    rung: int  # within the segment
-    sums: Array  # of the forces about their mean in this segment, by chain
-    squares: float
-    counting: bool
-    whole: bool
+    counting: bool = False
+    whole: bool = False
+    # Of the present segment:
+    rung: int = 0
+    sums: Any = 0.0  # of the forces about their mean, by chain
+    squares: float = 0.0
+    last_levels: Any = None
+    n_climbs: int = 0
 
     @classmethod
     def start(
         cls, seed: int, n_groups: int, length: int, n_looks: int, planned: list[Array]
     ) -> Self:
-        every = -(-length // n_looks)
-        return cls(seed, n_groups, length, every, planned, [], [], 0, np.zeros(0), 0, False, False)
+        return cls(seed, n_groups, length, -(-length // n_looks), planned, [], [])
 
     @property
     def fraction_done(self) -> float:
@@ -108,11 +112,7 @@ class Pass:
         state.groups, before = list(groups), state.rung
         for stage, *of_groups in zip(stages, *records, strict=True):
             record = side_by_side(of_groups)
-            forces = record.trace.work * (state.length / (end - start))
-            forces -= forces.mean(axis=1, keepdims=True)
-            state.sums = state.sums + forces.sum(axis=0)
-            state.squares += float(np.sum(forces * forces))
-            state.rung += len(forces)
+            self._note(record.trace, (end - start) / state.length)
             weighed = Weighed.of(record, stage.betas[1:], self.path.solutions_only)
             if state.counting:
                 self.collect(weighed)
@@ -121,12 +121,22 @@ class Pass:
             self._end_segment(end, weighed)
         return len(stages), n_steps
 
+    def _note(self, trace: Trace, step: float) -> None:
+        state, forces = self.state, trace.work / step
+        forces -= forces.mean(axis=1, keepdims=True)
+        state.sums = state.sums + forces.sum(axis=0)
+        state.squares += float(np.sum(forces * forces))
+        heights = self.legs[len(state.seen) - 1].sign * trace.levels
+        state.n_climbs += np.count_nonzero(heights[1:] > heights[:-1])
+        if state.rung:
+            state.n_climbs += np.count_nonzero(heights[0] > state.last_levels)
+        state.rung, state.last_levels = state.rung + len(forces), heights[-1]
+
     def _begin_leg(self) -> None:
         state = self.state
         rng = np.random.default_rng([state.seed, len(state.seen)])
         state.groups = [Group.start(self.path, rng) for _ in range(state.n_groups)]
         state.seen.append(np.zeros((0, 3)))
-        state.sums = np.zeros(state.n_groups * self.path.group_size)
         state.counting, self._movers = not self.path.solutions_only, []
 
     def _segment(self) -> tuple[float, float]:
@@ -149,7 +159,8 @@ class Pass:
         state, leg = self.state, self.legs[len(self.state.seen) - 1]
         row = ladder.describe(beta, state.sums, state.squares, state.length)
         state.seen[-1] = np.vstack([state.seen[-1], row])
-        state.rung, state.sums, state.squares = 0, np.zeros_like(state.sums), 0.0
+        frozen = beta >= COLD_BETA and state.n_climbs < MOST_CLIMBS * state.length * len(state.sums)
+        state.rung, state.sums, state.squares, state.n_climbs = 0, 0.0, 0.0, 0
 
         weights = np.exp(last.record.log_weights - last.record.log_weights.max(1, keepdims=True))
         levels = last.record.trace.levels
@@ -160,7 +171,6 @@ class Pass:
         if not self.path.solutions_only:
             # ln Z + beta * <level> is the log probability of all the levels that are typical here.
             depth = last.log_partition + last.slope * np.average(levels, weights=last.weights)
-            frozen = beta >= COLD_BETA and row[ladder.VARIANCE] < FROZEN_VARIANCE
             done = done or frozen or depth < leg.floor - 1
         if done or beta >= self.path.coldest or len(state.seen[-1]) == MOST_SEGMENTS:
             state.groups, state.whole = [], len(state.seen) == len(self.legs)
