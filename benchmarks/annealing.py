@@ -80,11 +80,17 @@ def calibration(n_runs=100):
 
     deep = {
         "75 blocks": partial(known.blocks, count=75),
-        "433 orthogonal rows": partial(known.orthogonal_rows, count=433),
+        "433 orthogonal rows": known.disjoint_rows,
         "22 x 22 lattice": partial(known.lattice, side=22),
     }
     small = {
-        each.__name__: each for each in (known.teacher, known.no_solution, known.ties_behind_signs)
+        each.__name__: each
+        for each in (
+            known.teacher,
+            known.no_solution,
+            known.ties_behind_signs,
+            known.orthogonal_rows,
+        )
     }
     print("case, tol: RMS and mean of z on the lowest level; on all levels; the worst")
     for (name, problem), tol in (

@@ -30,7 +30,8 @@ class DostkWarning(UserWarning):
 class NotConvergedWarning(DostkWarning, _ConvergenceWarning):
     """The steps, the time or the iterations ran out before the result was as precise as asked.
 
-    Finite error bars still hold. Raise the limit that the message names, or ask for less.
+    Finite error bars still hold, unless a known state was never reached. Raise the limit that the
+    message names, or ask for less.
     """
 
 

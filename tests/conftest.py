@@ -17,7 +17,7 @@ settings.load_profile("seeded")
 
 
 # Cases that are parametrised from the product's own lists, and take ten seconds or more.
-LONG_CASES = {"README.md", "networks.md", "rbm.md", "systems.md"}
+LONG_CASES = {"README.md", "annealing.md", "networks.md", "rbm.md", "systems.md"}
 LONG_CASES |= {"capacity", "plasticity", "real-weights", "two-gaussians", "volume-hypothesis"}
 
 

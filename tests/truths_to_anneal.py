@@ -49,6 +49,12 @@ def orthogonal_rows(seed, count=40):
     return model, (X, np.arange(count) % 2), binom.logpmf(np.arange(count + 1), count, 0.5)
 
 
+def disjoint_rows(seed, count=433):
+    """The same binomial, from orthogonal rows that each have a ±1 weight of their own."""
+    truth = binom.logpmf(np.arange(count + 1), count, 0.5)
+    return WangLandauDoS(), (np.eye(count), np.arange(count) % 2), truth
+
+
 def lattice(seed, side=12):
     truth = lattice_entropy(side) - side**2 * np.log(2)
     return SystemDoS(), (Ising.lattice((side, side)),), truth

@@ -60,7 +60,8 @@ class UnreachedLevels(Diagnostic):
     def __str__(self) -> str:
         return (
             f"E = {self.levels} is occupied, since a state there is known. But the sampler has not "
-            "reached it from random states, so it cannot say how many it holds."
+            "reached it from random states, so it cannot say how many it holds. The levels near it "
+            "may be too low by more than their errors."
         )
 
 
@@ -107,6 +108,25 @@ class PopulationsDisagree(Diagnostic):
             "time does not help, as at a first-order transition or with isolated solutions, use "
             "schedule='adaptive'."
         )
+
+
+@dataclass(frozen=True)
+class OpenEdge(Diagnostic):
+    levels: str
+
+    def __str__(self) -> str:
+        return (
+            f"The chains reached E = {self.levels} too rarely to rule out levels beyond. If "
+            "solutions are isolated, schedule='adaptive' finds them sooner."
+        )
+
+
+@dataclass(frozen=True)
+class NextPassTooLong(Diagnostic):
+    n_steps: int
+
+    def __str__(self) -> str:
+        return f"Its next pass would end after some {self.n_steps:.2g} steps, so it was not begun."
 
 
 @dataclass(frozen=True)

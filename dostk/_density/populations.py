@@ -18,12 +18,24 @@ MOST_SPREAD = 2.0
 # A population this far below the median adds nothing, and how far does not matter.
 NEGLIGIBLE = 2 * MOST_SPREAD
 
+# Work is nearly normal, so the log of the mean is the mean of the logs plus half their variance. Of
+# that term's error, the jackknife misses about this fraction, which lies in the unseen upper tail.
+UNSEEN_TAIL = 0.75
+
 
 class Consensus(NamedTuple):
     log_probability: Array  # by level, as are the next two
     se: Array  # inf where the spread is too wide
     spread: Array
     deviations: Array  # as in a Measurement
+
+
+@np.errstate(invalid="ignore")
+def spread_of(log_estimates: Array) -> Array:
+    """Return each row's standard deviation; inf if half of the populations saw nothing."""
+    floor = np.median(log_estimates, axis=1, keepdims=True) - NEGLIGIBLE
+    spread = np.maximum(log_estimates, floor).std(axis=1, ddof=1)
+    return np.where(floor[:, 0] > -np.inf, spread, np.inf)
 
 
 @np.errstate(divide="ignore", invalid="ignore", over="ignore")
@@ -37,12 +49,8 @@ def consensus(log_estimates: Array, normalise: bool) -> Consensus:
         log_means -= log_sum(log_means, axis=0)
     log_probability, se = jackknife(log_means)
 
-    floor = np.median(log_estimates, axis=1, keepdims=True) - NEGLIGIBLE
-    spread = np.maximum(log_estimates, floor).std(axis=1, ddof=1)
-    spread = np.where(floor[:, 0] > -np.inf, spread, np.inf)
-    # Work is nearly normal. Its upper tail, which the jackknife may not have seen, then adds this
-    # much to the error; the lower tail's scatter shows it, too.
-    unseen = spread**2 / np.sqrt(2 * (n - 1)) * 0.75
+    spread = spread_of(log_estimates)
+    unseen = UNSEEN_TAIL * spread**2 / np.sqrt(2 * (n - 1))
     reliable = spread <= MOST_SPREAD
     se = np.where(reliable, np.hypot(se, unseen), np.inf)
     log_probability = np.where(reliable, log_probability, log_means[:, 0])

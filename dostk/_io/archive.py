@@ -149,10 +149,12 @@ def _decode(node: Any, arrays: dict[str, Array]) -> Any:
             return tuple(_decode(items, arrays))
         case {"sklearn": str(name), "state": dict(state)} if name in foreign.MODULES:
             return foreign.rebuild(name, fields(state))
-        case {"class": str(name), **rest} if name in SCHEMAS_BY_NAME:
+        case {"class": str(name)} if name in SCHEMAS_BY_NAME:
             schema = SCHEMAS_BY_NAME[name]
             check_sections(node, schema.sections)
-            return schema.from_state({section: fields(each) for section, each in rest.items()})
+            return schema.from_state(
+                {section: fields(each) for section, each in node.items() if section != "class"}
+            )
         case dict():
             parts = fields(node)
             with foreign_parser(f"an entry with the keys {sorted(node)} cannot be read"):

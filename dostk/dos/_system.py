@@ -46,8 +46,8 @@ class SampledSystem:
 class SystemDoS(BaseEstimator):
     """Count the states of a spin system at each energy, by sampling.
 
-    A quick search finds the range of the energy. The sampler of :class:`WangLandauDoS` then measures
-    every level to ``tol``, and ``dos_.thermodynamics`` gives averages at any temperature.
+    A quick search finds the range of the energy. The sampler of :class:`WangLandauDoS` then
+    measures every level to ``tol``, and ``dos_.thermodynamics`` gives averages at any temperature.
 
     Parameters
     ----------

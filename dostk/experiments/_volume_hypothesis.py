@@ -69,7 +69,7 @@ def _measure(study: Study, name: str, X: Array, y: Array) -> Rows:
             cases.append((*parts, sizes, options))
     results = np.reshape(study.sweep(name, _compare, cases), (len(counts), len(seeds), -1))
 
-    rows = []
+    rows: Rows = []
     for count, runs in zip(counts, results, strict=True):
         mean, error = runs.mean(axis=0), runs.std(axis=0, ddof=1) / np.sqrt(len(seeds))
         n_converged = int(runs[:, -1].sum())

@@ -1,6 +1,7 @@
 """What a model tells the sampler. ``docs/development.md`` shows how to add one."""
 
 import copy
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from functools import cached_property
@@ -80,6 +81,7 @@ class Model(ABC):
     can_approximate = False  # whether the kernel has faster, approximate costs to steer by
     holds_gil = False
     is_spin_system = False
+    bounds: Range | None = None  # rigorous ones, of the energy
     rounding = 0.0  # how far the kernel's energies may be off
 
     @property
@@ -117,6 +119,11 @@ class Model(ABC):
         """Return any ways to anneal toward these levels that beat the walkers', the best first."""
         return []
 
+    def possible_levels(self) -> Array:
+        """Mark the levels that no bound rules out."""
+        middles, (low, high) = self.levels.middles, self.bounds or (-math.inf, math.inf)
+        return (middles > low - self.levels.width / 2) & (middles < high + self.levels.width / 2)
+
     def mirror(self, states: Array) -> Array:
         """If ``variables.symmetric``, return the states as far from the top as these are high."""
         raise TypeError(f"{type(self).__name__} has no symmetry.")
@@ -140,7 +147,7 @@ class Model(ABC):
 
     def levels_of(self, states: Array) -> Array:
         """Return the level of each row, as the kernel counts it."""
-        costs = []
+        costs = [np.zeros(0, np.int32)]
         for start in range(0, len(states), LANES):
             lanes = np.resize(states[start : start + LANES], (LANES, self.n_sites))
             costs.append(self.walkers(lanes.T.copy()).costs())
@@ -150,7 +157,6 @@ class Model(ABC):
 class BinnedModel(Model):
     """A model that can be put on any levels."""
 
-    bounds: Range | None = None  # rigorous ones
     centre: float | None = None  # the energy about which ``mirror`` reflects, if it does
     n_auto_bins: int
     most_steps: int  # the most levels of a grid that are worth keeping apart

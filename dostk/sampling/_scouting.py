@@ -16,6 +16,9 @@ FIRST_BETA = 0.1  # in units of one over the spread of random states' costs
 COOLING = 1.15
 SWEEPS_PER_STAGE = 8
 STAGES_TO_FREEZE = 6
+# A quench makes a sweep at each of these betas, by level.
+QUENCH_BETAS = np.repeat(np.float32([20, -20, 20, -20, 20]), 8)
+N_QUENCHES, MOST_QUENCH_WORK = 4, 3 * 10**9
 
 
 class _Scouts:
@@ -60,3 +63,19 @@ def scout(
         run_job(job, progress, max_time=max_time and max_time / 2)
         states += [job.best, *job.met]
     return np.concatenate(states, axis=1).T
+
+
+def quench(model: Model, rng: np.random.Generator) -> Array:
+    """Return the extreme states of sudden jumps between both ends, if those take a moment.
+
+    Slow cooling follows the funnel that is widest at the top. A jump may land in a deeper one.
+    """
+    work = N_QUENCHES * len(QUENCH_BETAS) * LANES * model.n_sites * model.pacing_cost
+    found, ranks = [model.draw(rng, 0)], np.zeros(model.levels.count, np.int32)
+    for _ in range(N_QUENCHES if work <= MOST_QUENCH_WORK else 0):
+        states = model.draw(rng, LANES).T.copy()
+        costs, ends = np.empty((len(QUENCH_BETAS) + 1, LANES), np.int32), states.T[:3].copy()
+        walkers, streams = model.walkers(states), make_streams(rng)
+        walkers.cool(streams, QUENCH_BETAS, 0, len(model.sweep), ranks, costs, ends)
+        found.append(ends[:2])
+    return np.concatenate(found)

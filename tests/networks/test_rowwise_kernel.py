@@ -35,6 +35,7 @@ TINY = {
 def any_size(monkeypatch):
     for name in ("LEAST_ROWS", "LEAST_UNITS", "LEAST_FAN_IN"):
         monkeypatch.setattr(layout, name, 1)
+    monkeypatch.setattr(paths, "MOST_TIES", np.inf)
 
 
 def paths_for(X, y, options):
@@ -133,6 +134,27 @@ def test_with_no_solution_the_hinge_gives_way(any_size):
     model = WangLandauDoS((3,), schedule="anneal", tol=1, energy_range=(0, 0), **RELU)
     with pytest.warns(EmptyRangeWarning, match="levels from 1 to"):
         assert model.set_params(random_state=0).fit(X, y).dos_.entropy[0] == -np.inf
+
+
+def test_data_with_many_ties_are_not_left_to_the_hinge():
+    X, y = np.random.default_rng(0).choice([-1.0, 1.0], (24, 32)), np.arange(24) % 3
+    options = RELU | {"energy_range": (0, 0), "random_state": 0}
+    model = WangLandauDoS((16,), schedule="anneal", tol=1, **options).fit(X, y)
+    ours, flat = model.dos_, WangLandauDoS((16,), tol=0.1, **options).fit(X, y).dos_
+    assert model._learned.path == "errors"
+    assert abs(ours.entropy[0] - flat.entropy[0]) < 4.5 * np.hypot(ours.entropy_se[0], 0.1)
+
+
+def test_hard_filters_give_way_to_soft_ones(monkeypatch):
+    monkeypatch.setattr(paths, "HARD_PATIENCE", 0)
+    monkeypatch.setattr("dostk.sampling._annealing.lengthening.MOST_SPREAD", 0)
+    rng, (n_features, n_classes, options) = np.random.default_rng(5), LARGE[2]
+    X, y = make_rows("real", 24, n_features, rng), make_labels(24, n_classes, rng)
+    options = options | {"energy_range": (0, 0), "random_state": 0}
+    model = WangLandauDoS(schedule="anneal", tol=1, **options).fit(X, y)
+    ours, flat = model.dos_, WangLandauDoS(tol=0.1, **options).fit(X, y).dos_
+    assert model._learned.path == "soft hinge"
+    assert abs(ours.entropy[0] - flat.entropy[0]) < 4.5 * np.hypot(ours.entropy_se[0], 0.1)
 
 
 def test_ties_that_rounding_breaks_send_the_run_to_the_exact_kernel(any_size):

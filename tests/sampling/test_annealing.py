@@ -59,7 +59,7 @@ def test_errors_are_calibrated(problem):
     "problem",
     [
         partial(known.blocks, count=75),
-        partial(known.orthogonal_rows, count=433),
+        known.disjoint_rows,
         partial(known.lattice, side=22),
     ],
 )
@@ -179,6 +179,27 @@ def test_an_isolated_teacher_that_is_known_stops_convergence():
         dos = model.fit(X, (X @ teacher)[:, 0] > 0).dos_
     assert (dos.min_energy, dos.entropy[0], dos.entropy_se[0]) == (0, 0, np.inf)
     assert model.energy_of(model.coefs_) == 0
+
+
+def test_a_deeper_funnel_behind_a_ridge_stops_convergence():
+    """Every slow descent ends at no spins on, and all of them agree. All spins on lies lower."""
+    system = Custom(40, lambda s: np.minimum(s.sum(axis=1), 110 - 3 * s.sum(axis=1)))
+    with pytest.warns(NotConvergedWarning, match="schedule='adaptive'.*E = -10 is occupied"):
+        model = AnnealedSystem(tol=1, max_steps=3 * 10**6, random_state=0).fit(system)
+    assert model.ground_energy_ == -10
+    assert model.dos_.thermodynamics(2).log_partition_se == np.inf
+
+
+@pytest.mark.parametrize("seed", range(2, 6))
+def test_a_few_isolated_solutions_are_found_or_the_run_says_that_it_cannot_tell(seed):
+    X, y = make_teacher(80, 65, random_state=4)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        model = Annealed(tol=1, max_steps=10**8, random_state=seed).fit(X, y)
+    if model.converged_:
+        assert model.dos_.min_energy == 0
+    else:
+        assert "schedule='adaptive'" in str(caught[0].message)
 
 
 def test_a_flat_histogram_that_is_hopelessly_deep_names_annealing():

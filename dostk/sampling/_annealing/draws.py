@@ -153,8 +153,8 @@ class Redraw:
         state = PassState.start(seed, self.n_groups, ladder.length, self.n_looks, ladder.planned)
         self._pass = Pass(self.path, legs, state, self.workers, self._collect)
 
-    def _collect(self, stage: Weighed) -> None:
-        if (states := stage.record.states) is None:
+    def _collect(self, stage: Weighed, counts: bool) -> None:
+        if not counts or (states := stage.record.states) is None:
             return
         levels, weights = stage.levels[-1], stage.weights[-1]
         origins = (self.n_chains + np.arange(len(levels))) // self.path.population_size

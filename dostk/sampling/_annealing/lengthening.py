@@ -7,19 +7,18 @@ stopped run can be taken further, and it ends as if it had never stopped.
 import copy
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
-from dostk._density.measurement import N_BEST_STATES
-from dostk._density.populations import MOST_SPREAD, Consensus, consensus
+from dostk._density.populations import MOST_SPREAD
 from dostk._io.schema import stored
 from dostk._runtime.parallel import Workers
 from dostk._simd.arrays import Array
 from dostk.sampling._annealing import ladder
+from dostk.sampling._annealing.findings import Assessment, Findings, Outliers, assess
 from dostk.sampling._annealing.passes import Leg, Pass, PassState
 from dostk.sampling._annealing.path import Path
-from dostk.sampling._annealing.reservoir import Reservoir
 from dostk.sampling._annealing.tally import Tally, Weighed
 from dostk.sampling._schedule import Request, rank_levels
 
@@ -38,21 +37,9 @@ REPLACING_GROWTH, LEAST_ADDED = 2.0, 0.5
 MOST_MISCOUNTED, SWEEPS_TO_GIVE_UP = 0.01, 20
 
 
-@stored("AnnealedFindings", "tally best rank outliers scores")
-@dataclass(eq=False)
-class Findings:
-    """What the passes that count have seen."""
-
-    tally: Tally
-    best: Any  # a Reservoir of the best-ranked level among the states shown, or None
-    rank: int
-    outliers: Any  # the lowest, the highest and the best-ranked state met, or None
-    scores: Array
-
-
 @stored(
     "AnnealingState",
-    "seed path current running finished n_passes n_steps promised_steps pooled_length",
+    "seed path current running outliers finished n_passes n_steps promised_steps pooled_length",
     "agreed_length least_length error least_earlier_error",
 )
 @dataclass(eq=False)
@@ -63,6 +50,7 @@ class AnnealingState:
     path: str
     current: PassState
     running: Findings  # with the current pass
+    outliers: Outliers
     finished: Findings | None = None  # as of the last whole pass
     n_passes: int = 0  # whole ones, on this path
     n_steps: int = 0
@@ -78,19 +66,13 @@ class AnnealingState:
         n_groups = n_populations * path.population_size // path.group_size
         length = max(FIRST_LENGTH, 2 * path.rungs_per_sweep)
         first = PassState.start(seed, n_groups, length, 1, [np.zeros(0)] * 2)
-        return cls(seed, path.name, first, _blank(request, n_populations))
-
-
-def _blank(request: Request, n_populations: int) -> Findings:
-    return Findings(
-        Tally.blank(request.model.levels, n_populations), None, 2**31, None, np.full(3, 2**62)
-    )
-
-
-class Assessment(NamedTuple):
-    consensus: Consensus
-    proven: Array
-    judged: Array
+        return cls(
+            seed,
+            path.name,
+            first,
+            Findings(Tally.blank(request.model.levels, n_populations)),
+            Outliers.none(),
+        )
 
 
 class Annealing:
@@ -112,8 +94,10 @@ class Annealing:
         self.folded_ranks = (
             np.minimum(self.ranks, self.ranks[::-1]) if self.symmetric else self.ranks
         )
-        known = request.known
-        self.known_levels = np.zeros(0, int) if known is None else self.model.levels_of(known)
+        self._given = (
+            self.model.draw(np.random.default_rng(0), 0) if request.known is None else request.known
+        )
+        self._given_levels = self.model.levels_of(self._given)
         self._take_up_pass()
 
     @property
@@ -129,10 +113,27 @@ class Annealing:
         """Those of the last whole pass, if there is one."""
         return self.state.finished or self.state.running
 
+    def known(self) -> tuple[Array, Array]:
+        """Return the states that were given or have stood out, and their levels."""
+        if (met := self.state.outliers.states) is None:
+            return self._given, self._given_levels
+        met = met.astype(self._given.dtype)
+        return np.concatenate([self._given, met]), np.r_[
+            self._given_levels, self.model.levels_of(met)
+        ]
+
+    def assess(self, findings: Findings) -> Assessment:
+        return assess(findings.tally, self.request, self.known()[1], not self.path.solutions_only)
+
     def has_outgrown(self) -> bool:
         """Say whether chains have met energies for which the model's levels have no place."""
         parts = self.state.running.tally.parts
-        return parts is not None and self.model.levels.are_outgrown(parts[..., 2:], parts[..., :2])
+        levels = self.model.levels
+        if parts is None or not self.state.n_steps:
+            return False
+        return levels.lie_outside(self._given_levels) or levels.are_outgrown(
+            parts[..., 2:], parts[..., :2]
+        )
 
     def is_finished(self) -> bool:
         state = self.state
@@ -166,19 +167,6 @@ class Annealing:
                 break
         return done
 
-    def assess(self, findings: Findings) -> Assessment:
-        wanted, floors = self.request.wanted, self.request.floors
-        estimates = findings.tally.log_estimates(self.symmetric)
-        result = consensus(estimates, normalise=not self.path.solutions_only)
-        proven = np.isin(np.arange(len(wanted)), self.known_levels)
-        proven = (proven | proven[::-1] * self.symmetric) & wanted
-        proven &= ~floors.beyond(result.log_probability, 1)
-        found = result.log_probability > -np.inf
-        candidates = proven | found & ~floors.too_rare(result.log_probability, 1)
-        # If no wanted level was found, the nearest must converge, as evidence that they are empty.
-        nearest = self.ranks[candidates].min(initial=self.ranks.max())
-        return Assessment(result, proven, candidates & (self.ranks <= max(nearest, len(wanted))))
-
     def _take_up_pass(self) -> None:
         state, request = self.state, self.request
         self.path = next(path for path in self.paths if path.name == state.path)
@@ -187,26 +175,11 @@ class Annealing:
         self._pass = Pass(self.path, legs, state.current, self.workers, self._collect)
         self._outgrown = not state.current.groups and self.has_outgrown()
 
-    def _collect(self, stage: Weighed) -> None:
-        findings, record, model = self.state.running, stage.record, self.model
-        findings.tally.add(stage, model.levels)
-        if record.trace.outliers is not None and record.trace.scores is not None:
-            scores = record.trace.scores.reshape(-1, 3)
-            states = record.trace.outliers[3 * scores.argmin(axis=0) + np.arange(3)]
-            better = scores.min(axis=0) < findings.scores
-            findings.outliers = (
-                states if better.all() else np.where(better[:, None], states, findings.outliers)
-            )
-            findings.scores = np.minimum(findings.scores, scores.min(axis=0))
-        ranks = np.where(stage.weights[-1] > 0, self.folded_ranks[stage.levels[-1]], 2**31)
-        if record.states is None or ranks.min() > min(findings.rank, 2**31 - 1):
-            return
-        if ranks.min() < findings.rank:
-            findings.best = Reservoir.filled_with(record.states[0], N_BEST_STATES)
-            findings.rank = int(ranks.min())
-        chosen = np.flatnonzero(ranks == findings.rank)
-        rng = np.random.default_rng([self.state.current.seed, findings.tally.n_records])
-        findings.best.offer(record.states[chosen], stage.weights[-1, chosen], chosen, rng)
+    def _collect(self, stage: Weighed, counts: bool) -> None:
+        state = self.state
+        if counts:
+            state.running.add(stage, self.model.levels, self.folded_ranks, state.current.seed)
+        state.outliers.add(stage.record.trace)
 
     def _end_pass(self) -> None:
         state, last = self.state, self.state.current
@@ -214,8 +187,8 @@ class Annealing:
         state.pooled_length += last.length
         seed = int(np.random.default_rng([last.seed, 2]).integers(2**62))
         n_populations = state.running.tally.visits.shape[1]
-        result, _, judged = self.assess(state.running)
-        spread = float(result.spread[judged].max()) if judged.any() else math.inf
+        assessment = self.assess(state.running)
+        spread = assessment.spread
         if self.path is not self.paths[-1] and (successor := self._successor(spread)):
             state.finished = state.running if successor.solutions_only else None
             fresh = AnnealingState.start(self.request, successor, n_populations, seed)
@@ -228,11 +201,13 @@ class Annealing:
             state.finished = state.running
         if spread <= MOST_SPREAD and state.n_passes > 1:
             state.agreed_length = state.agreed_length or last.length
-        state.error = float(result.se[judged].max()) if judged.any() else math.inf
-        state.error = math.inf if state.n_passes == 1 else state.error
+        state.error = math.inf if state.n_passes == 1 else assessment.error
         length = self._next_length(spread)
         if length >= REPLACING_GROWTH * state.pooled_length:
-            state.running, state.pooled_length = _blank(self.request, n_populations), 0
+            state.running, state.pooled_length = (
+                Findings(Tally.blank(self.model.levels, n_populations)),
+                0,
+            )
         else:
             state.running = copy.deepcopy(state.running)
         planned = ladder.plan(last.seen, by_level=not self.path.solutions_only)

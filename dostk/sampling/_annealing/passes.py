@@ -78,7 +78,7 @@ class PassState:
 
 
 class Pass:
-    """It hands every stage that counts to ``collect``."""
+    """It hands every stage to ``collect``, and says whether it counts."""
 
     def __init__(
         self,
@@ -86,7 +86,7 @@ class Pass:
         legs: list[Leg],
         state: PassState,
         workers: Workers,
-        collect: Callable[[Weighed], None],
+        collect: Callable[[Weighed, bool], None],
     ) -> None:
         self.path, self.legs, self.state, self.collect = path, legs, state, collect
         self.workers, self._movers = workers, list[Mover | None]()
@@ -114,8 +114,7 @@ class Pass:
             record = side_by_side(of_groups)
             self._note(record.trace, (end - start) / state.length)
             weighed = Weighed.of(record, stage.betas[1:], self.path.solutions_only)
-            if state.counting:
-                self.collect(weighed)
+            self.collect(weighed, state.counting)
         n_steps = (state.rung - before) * self.rung_steps
         if state.rung == state.length:
             self._end_segment(end, weighed)
@@ -127,9 +126,9 @@ class Pass:
         state.sums = state.sums + forces.sum(axis=0)
         state.squares += float(np.sum(forces * forces))
         heights = self.legs[len(state.seen) - 1].sign * trace.levels
-        state.n_climbs += np.count_nonzero(heights[1:] > heights[:-1])
+        state.n_climbs += int(np.count_nonzero(heights[1:] > heights[:-1]))
         if state.rung:
-            state.n_climbs += np.count_nonzero(heights[0] > state.last_levels)
+            state.n_climbs += int(np.count_nonzero(heights[0] > state.last_levels))
         state.rung, state.last_levels = state.rung + len(forces), heights[-1]
 
     def _begin_leg(self) -> None:

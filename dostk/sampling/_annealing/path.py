@@ -26,7 +26,7 @@ class Trace(NamedTuple):
 
 
 class Mover(Protocol):
-    """Chains that move together. It updates their states in place; nothing else may, unless told."""
+    """Chains that move together. It updates their states in place."""
 
     def move(self, streams: Array, first_rung: int, betas: Array) -> Trace:
         """Go from ``betas[0]`` through the others, one rung each."""

@@ -7,6 +7,8 @@ import numpy as np
 from dostk._density.diagnostics import (
     Diagnostic,
     ImpreciseLevels,
+    NextPassTooLong,
+    OpenEdge,
     PopulationsDisagree,
     UnreachedLevels,
     UnreachedRange,
@@ -17,6 +19,7 @@ from dostk._runtime.parallel import Workers
 from dostk._simd.arrays import Array
 from dostk._simd.streams import make_generator
 from dostk._validation.checks import check_limit
+from dostk.sampling._annealing.findings import Assessment, Findings
 from dostk.sampling._annealing.lane_path import LanePath
 from dostk.sampling._annealing.lengthening import Annealing, AnnealingState
 from dostk.sampling._annealing.path import Path
@@ -28,6 +31,7 @@ from dostk.sampling._schedule import (
     rank_levels,
     resume_and_run,
 )
+from dostk.sampling._scouting import quench
 from dostk.sampling._settings import Settings
 
 
@@ -57,7 +61,9 @@ def run_annealing(request: Request, settings: Settings) -> Measurement:
     size = n_chains * (paths[0].working_bytes + 2 * model.state_bytes)
     check_limit("bytes for the chains", size, MAX_WALKER_BYTES, "Lower n_walkers.")
     settings.warn_of_idle_cores(n_chains // paths[0].group_size, n_populations)
-    seed = int(make_generator(settings.random_state, "populations").integers(2**62))
+    rng = make_generator(settings.random_state, "populations")
+    seed, known = int(rng.integers(2**62)), [] if request.known is None else [request.known]
+    request = request._replace(known=np.concatenate([*known, quench(model, rng)]))
     budget = settings.budget(max(paths[0].step_cost, model.step_cost * (len(paths) == 1)))
     with Workers(settings.n_jobs, n_chains, paths, not model.holds_gil) as workers:
 
@@ -76,8 +82,9 @@ def run_annealing(request: Request, settings: Settings) -> Measurement:
 def _measurement(job: Annealing, diagnostics: list[Diagnostic], resumed_from: int) -> Measurement:
     model, state, floors = job.model, job.state, job.request.floors
     findings = state.running if job.has_outgrown() else job.findings
-    result, proven, judged = job.assess(findings)
-    best, extremes = _best_states(job)
+    assessment = job.assess(findings)
+    result, proven = assessment.consensus, assessment.proven
+    best, extremes = _best_states(job, findings)
     best_level = model.levels_of(best[:1])[0]
 
     # A level that only a known state shows holds at least that state.
@@ -89,7 +96,7 @@ def _measurement(job: Annealing, diagnostics: list[Diagnostic], resumed_from: in
     if model.log_volume:
         np.maximum(log_probability, -model.log_volume, out=log_probability, where=too_low)
     if diagnostics:
-        diagnostics += _diagnose(job, result.se, result.spread, judged, proven & ~found)
+        diagnostics += _diagnose(job, assessment, best_level)
 
     n_seen = occupied.astype(np.int64)
     n_seen[best_level] = len({row.tobytes() for row in best})
@@ -122,36 +129,35 @@ def _measurement(job: Annealing, diagnostics: list[Diagnostic], resumed_from: in
     )
 
 
-def _best_states(job: Annealing) -> tuple[Array, Array]:
+def _best_states(job: Annealing, findings: Findings) -> tuple[Array, Array]:
     """Return states of the best-ranked level that was met, and the most extreme states."""
-    findings, model = job.state.running if job.has_outgrown() else job.findings, job.model
-    met = [each for each in (findings.outliers, job.request.known) if each is not None]
-    met += [] if findings.best is None else [findings.best.states[:1]]
-    fallback = model.draw(np.random.default_rng(job.state.seed), 1)
-    others = np.concatenate(met or [fallback]).astype(fallback.dtype)
-    ranks = job.folded_ranks[model.levels_of(others)]
-    best = np.repeat(others[None, ranks.argmin()], N_BEST_STATES, axis=0)
+    model, (states, levels) = job.model, job.known()
+    ranks = job.folded_ranks[levels]
+    best = np.repeat(states[None, ranks.argmin()], N_BEST_STATES, axis=0)
     if findings.rank <= ranks.min():
-        best = findings.best.states.astype(fallback.dtype)
+        best = findings.best.states.astype(states.dtype)
     if job.symmetric:
         mirrored = job.ranks[model.levels_of(best)] > min(findings.rank, ranks.min())
         best[mirrored] = model.mirror(best[mirrored])
-    return best, others
+    return best, states
 
 
-def _diagnose(
-    job: Annealing, se: Array, spread: Array, judged: Array, unreached: Array
-) -> list[Diagnostic]:
+def _diagnose(job: Annealing, assessment: Assessment, best_level: int) -> list[Diagnostic]:
     def name(marks: Array) -> str:
         return job.model.levels.name(np.flatnonzero(marks))
 
-    if not (judged & job.request.wanted).any():
-        return [UnreachedRange(name(judged))]
+    (log_probability, se, spread, _), proven, judged, open_edges, _ = assessment
     diagnostics: list[Diagnostic] = []
+    if job.state.promised_steps > job.max_steps:
+        diagnostics.append(NextPassTooLong(job.state.promised_steps))
+    if not (judged & job.request.wanted).any():
+        return [*diagnostics, UnreachedRange(job.model.levels.name(np.array([best_level])))]
     if (imprecise := judged & (se > job.tol) & np.isfinite(se)).any():
         diagnostics.append(ImpreciseLevels(name(imprecise), se[imprecise].max()))
     if (disputed := judged & np.isinf(se)).any():
         diagnostics.append(PopulationsDisagree(name(disputed), spread[disputed].max()))
-    if unreached.any():
+    elif open_edges.any():
+        diagnostics.append(OpenEdge(name(open_edges)))
+    if (unreached := proven & (log_probability == -np.inf)).any():
         diagnostics.append(UnreachedLevels(name(unreached)))
     return diagnostics

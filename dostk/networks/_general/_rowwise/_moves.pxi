@@ -64,7 +64,9 @@ cdef double total_cost(const Net* net, Cost cost) noexcept nogil:
     return cost.gain * total
 
 
-cdef void find_thresholds(const Net* given, Py_ssize_t unit, Cost cost, int32_t* out) noexcept nogil:
+cdef void find_thresholds(
+    const Net* given, Py_ssize_t unit, Cost cost, int32_t* out
+) noexcept nogil:
     """The unit must have been taken out of the scores.
 
     Against rivals with the same weight from the unit as its own class, a row's margin is fixed.
@@ -79,7 +81,8 @@ cdef void find_thresholds(const Net* given, Py_ssize_t unit, Cost cost, int32_t*
         at = k * LANES
         labels, own, sign, up, down = v_load(net.labels + at), zero, zero, v_set(-FAR), v_set(-FAR)
         for label in range(net.n_classes):
-            score, weight = v_load(net.scores + label * net.stride + at), outgoing(&net, label, unit)
+            score = v_load(net.scores + label * net.stride + at)
+            weight = outgoing(&net, label, unit)
             own = v_select(is_label(labels, label), score, own)
             sign = v_select(is_label(labels, label), v_set(weight), sign)
             if weight > 0:
@@ -91,7 +94,8 @@ cdef void find_thresholds(const Net* given, Py_ssize_t unit, Cost cost, int32_t*
         line = v_sub(own, v_select(helps, down, up))
         if cost.hinge:
             line = v_sub(v_right(line, 1), v_right(v_min(fixed, v_set(cost.wall)), 1))
-            v_store(out + at, v_select(helps, v_sub(v_min(line, zero), v_set(1)), v_max(line, zero)))
+            falls = v_sub(v_min(line, zero), v_set(1))
+            v_store(out + at, v_select(helps, falls, v_max(line, zero)))
         else:
             falls = v_sub(v_right(line, 1), v_set(1))
             rises = v_select(v_less(line, zero), v_set(FAR), v_right(line, 1))

@@ -48,7 +48,9 @@ cdef inline int32_t outgoing(const Net* net, Py_ssize_t label, Py_ssize_t unit) 
     return net.output[label * (net.n_units + net.has_bias) + unit]
 
 
-cdef void add_to_class(const Net* net, Py_ssize_t label, Py_ssize_t unit, int32_t factor) noexcept nogil:
+cdef void add_to_class(
+    const Net* net, Py_ssize_t label, Py_ssize_t unit, int32_t factor
+) noexcept nogil:
     cdef int32_t* scores = net.scores + label * net.stride
     cdef const int32_t* sums = net.sums + unit * net.stride
     cdef Py_ssize_t at, k

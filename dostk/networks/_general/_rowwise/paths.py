@@ -17,6 +17,7 @@ import numpy as np
 
 from dostk._simd.arrays import Array
 from dostk._simd.dispatch import load_kernels
+from dostk._simd.streams import make_streams
 from dostk.networks._general._rowwise.layout import RowLayout, fits
 from dostk.networks._general.data import GeneralData
 from dostk.sampling._annealing.path import Mover, Path, Trace
@@ -31,7 +32,9 @@ BARRIER, FILTER_BETAS = 9.0, (1.0, 5.0, 7.5)
 LAST_MOBILE = 3.0
 # Hard filters give way to soft ones if the variance of the log weights times the sweeps exceeds it.
 HARD_PATIENCE = 60_000
-COLDEST_PER_ROW = 1000
+# Ties per random network, beyond which the hinge is of no use; and the networks that are tried.
+MOST_TIES, N_PROBES = 0.2, 16
+COLDEST_PER_ROW = 100
 OVERHEAD_IN_ROWS = 200
 
 
@@ -39,10 +42,23 @@ def row_paths(data: GeneralData, wanted: Array) -> list[Path]:
     """Return the paths that suit these data and levels, in the order in which to try them."""
     if not fits(data):
         return []
-    layout, names = RowLayout(data), ["errors"]
-    if wanted[0] and wanted.sum() == 1:
-        names = ["hinge", "soft hinge", "errors"] if layout.conv["n_filters"] else ["hinge", *names]
-    return [RowPath(name, data, layout, rank_levels(wanted)) for name in names]
+    layout, ranks = RowLayout(data), rank_levels(wanted)
+    errors = RowPath("errors", data, layout, ranks)
+    if not wanted[0] or wanted.sum() > 1 or _ties_often(errors):
+        return [errors]
+    names = ["hinge", "soft hinge"][: 1 + bool(layout.conv["n_filters"])]
+    return [*(RowPath(name, data, layout, ranks) for name in names), errors]
+
+
+def _ties_often(path: "RowPath") -> bool:
+    """The hinge charges a row for a tie even if it wins it, which spreads the weights widely."""
+    rng, layout = np.random.default_rng(0), path.layout
+    mover, streams, n_near = _RowMover(path, path.draw(rng)), make_streams(rng), 0
+    for _ in range(N_PROBES):
+        mover.move(streams, 0, np.zeros(2))
+        n_near += int(np.count_nonzero(np.abs(mover.margins) < layout.doubt))
+    by_chance = layout.n_rows * layout.doubt / layout.spread
+    return n_near / N_PROBES > MOST_TIES + 3 * by_chance
 
 
 class RowPath(Path):
@@ -109,14 +125,15 @@ class _RowMover:
             if not hinge:
                 levels[rung] = errors = self._errors()
                 excess[rung] = cost - gains[new] * errors
-                if path.ranks[errors] < best_rank:
-                    best, best_rank = self.states.copy(), path.ranks[errors]
             elif (
                 not softness[new] and self.margins.min() > -path.layout.doubt and not self._errors()
             ):
                 levels[rung], excess[rung] = 0, cost
-        if hinge:
-            return Trace(work, levels, excess)
+            rank = path.ranks[
+                np.count_nonzero(self.margins <= 0) if levels[rung] < 0 else levels[rung, 0]
+            ]
+            if rank < best_rank and not softness[new]:
+                best, best_rank = self.states.copy(), rank
         outliers = np.repeat(path.decode(best), 3, axis=0)  # integer levels need no extremes
         return Trace(work, levels, excess, None, outliers, np.full(3, best_rank))
 

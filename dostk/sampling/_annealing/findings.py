@@ -1,0 +1,107 @@
+"""What annealing has found so far, and how far that can be trusted."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from dostk._density.levels import Levels
+from dostk._density.log_arrays import log_sum
+from dostk._density.measurement import N_BEST_STATES
+from dostk._density.populations import MOST_SPREAD, Consensus, consensus, spread_of
+from dostk._io.schema import stored
+from dostk._simd.arrays import Array
+from dostk.sampling._annealing.path import Trace
+from dostk.sampling._annealing.reservoir import Reservoir
+from dostk.sampling._annealing.tally import Tally, Weighed
+from dostk.sampling._schedule import Request, rank_levels
+
+NO_RANK = 2**31
+# An empty level beyond the outermost one is believed only if chains reach that one often. They do
+# if its ratio to the next few differs by no more than this between populations, in nats.
+MOST_EDGE_SPREAD, N_NEIGHBOURS = 0.35, 3
+
+
+@stored("AnnealedFindings", "tally best rank")
+@dataclass(eq=False)
+class Findings:
+    """What the passes that count have seen."""
+
+    tally: Tally
+    best: Any = None  # a Reservoir of the best-ranked level among the states shown
+    rank: int = NO_RANK
+
+    def add(self, stage: Weighed, levels: Levels, ranks: Array, seed: int) -> None:
+        self.tally.add(stage, levels)
+        states, weights = stage.record.states, stage.weights[-1]
+        ranks = np.where(weights > 0, ranks[stage.levels[-1]], NO_RANK)
+        if states is None or ranks.min() > min(self.rank, NO_RANK - 1):
+            return
+        if ranks.min() < self.rank:
+            self.best, self.rank = Reservoir.filled_with(states[0], N_BEST_STATES), int(ranks.min())
+        chosen = np.flatnonzero(ranks == self.rank)
+        rng = np.random.default_rng([seed, self.tally.n_records])
+        self.best.offer(states[chosen], weights[chosen], chosen, rng)
+
+
+@stored("AnnealedOutliers", "states scores")
+@dataclass(eq=False)
+class Outliers:
+    """The lowest, the highest and the best-ranked state of all passes, even of replaced ones."""
+
+    states: Any
+    scores: Array
+
+    @classmethod
+    def none(cls) -> Self:
+        return cls(None, np.full(3, 2**62))
+
+    def add(self, trace: Trace) -> None:
+        if trace.outliers is None or trace.scores is None:
+            return
+        scores = trace.scores.reshape(-1, 3)
+        better = scores.min(axis=0) < self.scores
+        if better.any():
+            states = trace.outliers[3 * scores.argmin(axis=0) + np.arange(3)]
+            self.states = states if better.all() else np.where(better[:, None], states, self.states)
+            self.scores = np.minimum(self.scores, scores.min(axis=0))
+
+
+class Assessment(NamedTuple):
+    consensus: Consensus
+    proven: Array
+    judged: Array
+    open_edges: Array  # marks outermost levels that were reached too rarely to rule out more
+    spread: float  # the worst, on a scale where MOST_SPREAD is just enough
+
+    @property
+    def error(self) -> float:
+        return float(self.consensus.se[self.judged].max()) if self.spread <= MOST_SPREAD else np.inf
+
+
+def assess(tally: Tally, request: Request, known_levels: Array, normalise: bool) -> Assessment:
+    model, wanted, floors = request.model, request.wanted, request.floors
+    symmetric, ranks = model.variables.symmetric, rank_levels(wanted)
+    estimates = tally.log_estimates(symmetric)
+    result = consensus(estimates, normalise)
+    found, beyond = result.log_probability > -np.inf, floors.beyond(result.log_probability, 1)
+    proven = np.isin(np.arange(len(wanted)), known_levels)
+    proven = (proven | proven[::-1] * symmetric) & wanted & ~beyond
+    candidates = proven | found & ~beyond
+    # If no wanted level was found, the nearest must converge, as evidence that they are empty.
+    nearest = ranks[candidates].min(initial=ranks.max())
+    judged = candidates & (ranks <= max(nearest, len(wanted)))
+    spread = float(result.spread[judged].max()) if judged.any() else np.inf
+
+    open_edges, possible = np.zeros_like(found), wanted & ~beyond & model.possible_levels()
+    for order in (np.arange(len(found)), np.arange(len(found))[::-1]):
+        places = np.flatnonzero(found[order])[: 1 + N_NEIGHBOURS]
+        if len(places) > 1 and possible[order[: places[0]]].any():
+            edge, inner = order[places[0]], order[places[1:]]
+            with np.errstate(invalid="ignore"):
+                ratios = estimates[edge] - log_sum(estimates[inner], axis=0)
+            ratios = np.clip(np.nan_to_num(ratios, nan=-np.inf, neginf=-np.inf), None, 100)
+            scatter = float(spread_of(ratios[None])[0])
+            open_edges[edge] = scatter > MOST_EDGE_SPREAD
+            spread = max(spread, scatter * MOST_SPREAD / MOST_EDGE_SPREAD)
+    return Assessment(result, proven, judged, open_edges, spread)
