@@ -58,7 +58,9 @@ def test_recorded_levels_are_exact(instruction_set, kind, n_features, n_classes,
 
 
 @pytest.mark.parametrize(("n_features", "n_classes", "options"), LARGE)
-def test_margins_are_numpys_and_never_drift(instruction_set, n_features, n_classes, options):
+def test_margins_are_numpys_and_never_drift(
+    any_size, instruction_set, n_features, n_classes, options
+):
     rng = np.random.default_rng(1)
     X, y = make_rows("real", 70, n_features, rng), make_labels(70, n_classes, rng)
     path = paths_for(X, y, options)[-2]
@@ -85,7 +87,7 @@ def test_margins_are_numpys_and_never_drift(instruction_set, n_features, n_class
     ("name", "path"),
     [
         ("dense", "errors"),
-        ("dense", "hinge"),
+        pytest.param("dense", "hinge", marks=pytest.mark.slow),
         *(
             pytest.param(name, path, marks=pytest.mark.slow)
             for name in ("biases", "convolution")
@@ -145,7 +147,8 @@ def test_data_with_many_ties_are_not_left_to_the_hinge():
     assert abs(ours.entropy[0] - flat.entropy[0]) < 4.5 * np.hypot(ours.entropy_se[0], 0.1)
 
 
-def test_hard_filters_give_way_to_soft_ones(monkeypatch):
+@pytest.mark.slow
+def test_hard_filters_give_way_to_soft_ones(any_size, monkeypatch):
     monkeypatch.setattr(paths, "HARD_PATIENCE", 0)
     monkeypatch.setattr("dostk.sampling._annealing.lengthening.MOST_SPREAD", 0)
     rng, (n_features, n_classes, options) = np.random.default_rng(5), LARGE[2]
@@ -168,7 +171,9 @@ def test_ties_that_rounding_breaks_send_the_run_to_the_exact_kernel(any_size):
 
 @pytest.mark.filterwarnings("ignore::dostk.exceptions.NotConvergedWarning")
 @pytest.mark.parametrize("ends", [(0, 0), None])
-def test_instruction_sets_threads_and_checkpoints_change_nothing(use_kernels, tmp_path, ends):
+def test_instruction_sets_threads_and_checkpoints_change_nothing(
+    any_size, use_kernels, tmp_path, ends
+):
     rng, (n_features, n_classes, options) = np.random.default_rng(3), LARGE[2]
     X, y = make_rows("real", 24, n_features, rng), make_labels(24, n_classes, rng)
     options = options | {"schedule": "anneal", "energy_range": ends, "random_state": 0}

@@ -18,8 +18,9 @@ UNPLANNED_STEP, MOST_GROWTH, FIRST_STEP = 1.5, 1.5, 1e-4
 # The fractions of the time that go by friction, evenly to all levels, and evenly in ln(beta).
 TIME_BY_FRICTION, TIME_BY_LEVEL, TIME_BY_RATIO = 0.75, 0.15, 0.1
 
-# What a leg has seen is a row per segment with these columns.
-END, VARIANCE, FRICTION = range(3)
+# What a leg has seen is a row per segment with these columns; a plan has the first two. A record's
+# worth is 1 if it is independent of the last, and least where chains are frozen apart.
+END, WORTH, VARIANCE, FRICTION = range(4)
 
 
 def describe(end: float, sums: Array, squares: float, n_rungs: int) -> list[float]:
@@ -30,7 +31,10 @@ def describe(end: float, sums: Array, squares: float, n_rungs: int) -> list[floa
     """
     between = float(np.mean(sums**2)) / n_rungs**2
     variance = max(squares / len(sums) / n_rungs - between, 0.0) * n_rungs / (n_rungs - 1)
-    return [end, variance, min(between, variance) * n_rungs]
+    n_independent = min(1 + variance / between, n_rungs) if between > 1e-12 else n_rungs
+    # A segment that is one sample is probably the same sample as many of its neighbours.
+    worth = n_independent / n_rungs / (1 + N_SEGMENTS / 2 / n_independent**2)
+    return [end, worth, variance, min(between, variance) * n_rungs]
 
 
 def next_beta(seen: Array) -> float:
@@ -43,7 +47,7 @@ def next_beta(seen: Array) -> float:
 
 
 def plan(legs: list[Array], by_level: bool) -> list[Array]:
-    """Return the ends of each leg's segments, from what the legs of the last pass have seen."""
+    """Return each leg's segments, from what the legs of the last pass have seen."""
     lengths = []
     for seen in legs:
         edges = np.r_[0, seen[:, END]]
@@ -54,8 +58,10 @@ def plan(legs: list[Array], by_level: bool) -> list[Array]:
     mixture = np.array([TIME_BY_FRICTION, TIME_BY_LEVEL * by_level, TIME_BY_RATIO]) / totals
     times = [np.r_[0, np.cumsum(mixture @ each)] for each in lengths]
     whole = sum(time[-1] for time in times)
-    ends = []
+    plans = []
     for seen, time in zip(legs, times, strict=True):
         marks = np.linspace(0, time[-1], max(round(N_SEGMENTS * time[-1] / whole), 1) + 1)[1:]
-        ends.append(np.interp(marks, time, np.r_[0, seen[:, END]]))
-    return ends
+        ends = np.interp(marks, time, np.r_[0, seen[:, END]])
+        worths = seen[np.minimum(np.searchsorted(seen[:, END], ends), len(seen) - 1), WORTH]
+        plans.append(np.column_stack([ends, worths]))
+    return plans

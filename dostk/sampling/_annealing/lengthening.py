@@ -65,7 +65,7 @@ class AnnealingState:
     def start(cls, request: Request, path: Path, n_populations: int, seed: int) -> Self:
         n_groups = n_populations * path.population_size // path.group_size
         length = max(FIRST_LENGTH, 2 * path.rungs_per_sweep)
-        first = PassState.start(seed, n_groups, length, 1, [np.zeros(0)] * 2)
+        first = PassState.start(seed, n_groups, length, 1, [np.zeros((0, 2))] * 2)
         return cls(
             seed,
             path.name,

@@ -53,8 +53,8 @@ class PassState:
     n_groups: int
     length: int  # the rungs of a segment
     look_every: int  # so many rungs, the states are shown
-    planned: list[Array]  # by leg: the ends of its segments
-    seen: list[Array]  # by leg that has begun: a row for each segment, as in ``ladder``
+    planned: list[Array]  # by leg: a row for each segment, as in ``ladder``
+    seen: list[Array]  # by leg that has begun: likewise
     groups: list[Group]
     counting: bool = False
     whole: bool = False
@@ -99,7 +99,7 @@ class Pass:
         state = self.state
         if not state.groups:
             self._begin_leg()
-        start, end = self._segment()
+        start, end, worth = self._segment()
         stages = self._stages(n_stages, start, end)
         if not self._movers:
             keep, make = not self.workers.remote, self.path.mover
@@ -113,7 +113,7 @@ class Pass:
         for stage, *of_groups in zip(stages, *records, strict=True):
             record = side_by_side(of_groups)
             self._note(record.trace, (end - start) / state.length)
-            weighed = Weighed.of(record, stage.betas[1:], self.path.solutions_only)
+            weighed = Weighed.of(record, stage.betas[1:], self.path.solutions_only, worth)
             self.collect(weighed, state.counting)
         n_steps = (state.rung - before) * self.rung_steps
         if state.rung == state.length:
@@ -135,14 +135,16 @@ class Pass:
         state = self.state
         rng = np.random.default_rng([state.seed, len(state.seen)])
         state.groups = [Group.start(self.path, rng) for _ in range(state.n_groups)]
-        state.seen.append(np.zeros((0, 3)))
+        state.seen.append(np.zeros((0, 4)))
         state.counting, self._movers = not self.path.solutions_only, []
 
-    def _segment(self) -> tuple[float, float]:
-        seen = self.state.seen[-1]
-        planned = self.state.planned[len(self.state.seen) - 1]
-        end = planned[len(seen)] if len(seen) < len(planned) else ladder.next_beta(seen)
-        return seen[-1, ladder.END] if len(seen) else 0.0, end
+    def _segment(self) -> tuple[float, float, float]:
+        """Return the present segment's first and last beta, and the worth of its records."""
+        seen, planned = self.state.seen[-1], self.state.planned[len(self.state.seen) - 1]
+        start = seen[-1, ladder.END] if len(seen) else 0.0
+        if len(seen) < len(planned):
+            return start, *planned[len(seen)]
+        return start, ladder.next_beta(seen), planned[-1, ladder.WORTH] if len(planned) else 1.0
 
     def _stages(self, count: int, start: float, end: float) -> list[Stage]:
         state, stages = self.state, []

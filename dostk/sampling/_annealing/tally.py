@@ -2,7 +2,8 @@
 
 A record at beta with the log weight w gives exp(w + U) as an unbiased estimate of its own level's
 probability, and 0 for the others. Each level takes these from every stage in proportion to the
-visits that it should get there, n * exp(-beta * level) / Z(beta): the multiple-histogram method.
+independent visits that it should get there, n * exp(-beta * level) / Z(beta). This is the
+multiple-histogram method.
 """
 
 from dataclasses import dataclass
@@ -23,10 +24,11 @@ class Weighed(NamedTuple):
     weights: Array
     slope: float  # the middle beta, or 0 if U is not beta times the level
     log_partition: float  # at that beta
+    worth: float  # by which the weights were multiplied
     record: Record
 
     @classmethod
-    def of(cls, record: Record, betas: Array, solutions_only: bool) -> Self:
+    def of(cls, record: Record, betas: Array, solutions_only: bool, worth: float) -> Self:
         """``betas`` are those of the records."""
         levels, excess = record.trace.levels, record.trace.excess
         slope, log_weights = 0.0, record.log_weights
@@ -37,8 +39,8 @@ class Weighed(NamedTuple):
         log_partition = float(top + np.log(np.exp(log_weights - top).mean()))
         log_weights = log_weights - log_partition + (0 if excess is None else excess)
         # Even the lightest visit shows that its level was found.
-        weights = np.exp(np.clip(log_weights, -300, 300)) * (levels >= 0)
-        return cls(np.maximum(levels, 0), weights, slope, log_partition, record)
+        weights = worth * np.exp(np.clip(log_weights, -300, 300)) * (levels >= 0)
+        return cls(np.maximum(levels, 0), weights, slope, log_partition, worth, record)
 
 
 @stored("AnnealedTally", "visits log_expected parts n_records n_miscounted")
@@ -60,7 +62,7 @@ class Tally:
         n_populations, (n_rungs, n_chains) = self.visits.shape[1], stage.levels.shape
         populations, trace = np.arange(n_chains) * n_populations // n_chains, stage.record.trace
         _add_at(self.visits, stage.levels * n_populations + populations, stage.weights)
-        log_each = np.log(n_rungs * n_chains / n_populations) - stage.log_partition
+        log_each = np.log(stage.worth * n_rungs * n_chains / n_populations) - stage.log_partition
         expected = log_each - stage.slope * np.arange(levels.count)
         # Most levels lie so far from this stage that it adds nothing to them.
         near = np.flatnonzero(expected > self.log_expected - 40)

@@ -33,7 +33,7 @@ LAST_MOBILE = 3.0
 # Hard filters give way to soft ones if the variance of the log weights times the sweeps exceeds it.
 HARD_PATIENCE = 60_000
 # Ties per random network, beyond which the hinge is of no use; and the networks that are tried.
-MOST_TIES, N_PROBES = 0.2, 16
+MOST_TIES, N_PROBES = 0.5, 16
 COLDEST_PER_ROW = 100
 OVERHEAD_IN_ROWS = 200
 
