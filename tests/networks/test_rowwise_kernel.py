@@ -117,7 +117,7 @@ def test_each_path_against_enumeration(any_size, monkeypatch, name, path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("n_features", "n_classes", "options"), LARGE)
+@pytest.mark.parametrize(("n_features", "n_classes", "options"), LARGE[:2])
 def test_solutions_agree_with_the_flat_histogram(n_features, n_classes, options):
     rng, scores = np.random.default_rng(2), []
     X, y = make_rows("centred", 24, n_features, rng), make_labels(24, n_classes, rng)

@@ -236,6 +236,7 @@ class Annealing:
         if state.n_passes == 1:
             needed = max(needed, 4 * last.length, 2 * state.least_length)
         if needed < REPLACING_GROWTH * state.pooled_length:
-            # Short passes weigh less than one long one, so none is shorter than the last.
-            needed = max(LEAST_ADDED * state.pooled_length, last.length)
+            # Short passes scatter more than a long one, which matters until the populations agree.
+            shortest = last.length if spread > AIMED_SPREAD else 0
+            needed = max(LEAST_ADDED * state.pooled_length, shortest)
         return math.ceil(needed)
