@@ -19,6 +19,7 @@ settings.load_profile("seeded")
 # Cases that are parametrised from the product's own lists, and take ten seconds or more.
 LONG_CASES = {"README.md", "annealing.md", "networks.md", "rbm.md", "systems.md"}
 LONG_CASES |= {"capacity", "plasticity", "real-weights", "two-gaussians", "volume-hypothesis"}
+LONG_CASES |= {"layers.md", "pairwise", "scaling", "validation", "anneal"}
 
 
 def pytest_addoption(parser):

@@ -138,11 +138,12 @@ def test_the_engines_know_neither_each_other_nor_the_estimators_them():
     assert not re.search("(Sign|General)(Data|Model|Enumeration)", text("dos"))
 
 
-def test_fuzzed_files_end_in_a_result_or_a_clear_error(tmp_path):
-    command = [sys.executable, Path(__file__).with_name("fuzz.py"), tmp_path, "250"]
+@pytest.mark.parametrize("count", [50, pytest.param(250, marks=pytest.mark.slow)])
+def test_fuzzed_files_end_in_a_result_or_a_clear_error(tmp_path, count):
+    command = [sys.executable, Path(__file__).with_name("fuzz.py"), tmp_path, str(count)]
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, check=False)
     assert done.returncode == 0, done.stderr
-    assert min(map(int, done.stdout.split())) > 200
+    assert min(map(int, done.stdout.split())) > 0.8 * count
 
 
 @pytest.mark.parametrize(

@@ -18,10 +18,6 @@ MOST_SPREAD = 2.0
 # A population this far below the median adds nothing, and how far does not matter.
 NEGLIGIBLE = 2 * MOST_SPREAD
 
-# Work is nearly normal, so the log of the mean is the mean of the logs plus half their variance. Of
-# that term's error, the jackknife misses about this fraction, which lies in the unseen upper tail.
-UNSEEN_TAIL = 0.75
-
 
 class Consensus(NamedTuple):
     log_probability: Array  # by level, as are the next two
@@ -50,9 +46,13 @@ def consensus(log_estimates: Array, normalise: bool) -> Consensus:
     log_probability, se = jackknife(log_means)
 
     spread = spread_of(log_estimates)
-    unseen = UNSEEN_TAIL * spread**2 / np.sqrt(2 * (n - 1))
+    # The jackknife is small just when the heavy values were missed. Work is nearly normal, so the
+    # log of the mean is also the mean of the logs plus half their variance, whose error rests on
+    # the lower tail too. The average of both variances is steadier than either.
+    shape = spread_of(log_estimates - log_sum(log_estimates, axis=0)) if normalise else spread
+    if_normal = (shape**2 / n + shape**4 / (2 * (n - 1))) * (n - 1) / (n - 3)
     reliable = spread <= MOST_SPREAD
-    se = np.where(reliable, np.hypot(se, unseen), np.inf)
+    se = np.where(reliable, np.sqrt((se**2 + if_normal) / 2), np.inf)
     log_probability = np.where(reliable, log_probability, log_means[:, 0])
     if normalise:
         log_probability -= log_sum(log_probability)

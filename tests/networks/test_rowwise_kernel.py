@@ -87,12 +87,10 @@ def test_margins_are_numpys_and_never_drift(
     ("name", "path"),
     [
         ("dense", "errors"),
+        *(pytest.param(name, "errors", marks=pytest.mark.slow) for name in list(TINY)[1:]),
         pytest.param("dense", "hinge", marks=pytest.mark.slow),
-        *(
-            pytest.param(name, path, marks=pytest.mark.slow)
-            for name in ("biases", "convolution")
-            for path in ("errors", "hinge", "soft hinge")[: 2 + (name == "convolution")]
-        ),
+        pytest.param("convolution", "hinge", marks=pytest.mark.slow),
+        pytest.param("convolution", "soft hinge", marks=pytest.mark.slow),
     ],
 )
 def test_each_path_against_enumeration(any_size, monkeypatch, name, path):

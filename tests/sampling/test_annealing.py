@@ -30,8 +30,8 @@ from dostk.systems import Custom, Ising, Potts
 pytestmark = pytest.mark.usefixtures("unaided")
 Annealed = partial(WangLandauDoS, schedule="anneal", max_steps=10**9)
 AnnealedSystem = partial(SystemDoS, schedule="anneal", max_steps=10**9)
-PROBLEMS = [known.teacher, known.no_solution, known.ties_behind_signs]
-PROBLEMS += [known.blocks, known.orthogonal_rows, known.lattice]
+LONGER = known.no_solution, known.ties_behind_signs, known.orthogonal_rows, known.lattice
+PROBLEMS = [known.teacher, known.blocks, *(pytest.param(p, marks=pytest.mark.slow) for p in LONGER)]
 
 
 @pytest.mark.parametrize("spread", [0.1, 0.7, 1.5])
