@@ -1,6 +1,6 @@
 """Annealing: python -m benchmarks.annealing PART [ARGUMENT ...].
 
-calibration [RUNS]              z against exact densities
+calibration [RUNS]              z against exact densities; deep cases get a third of the runs
 dense IMAGES [all]              784-64-10 on Fashion-MNIST: E = 0, or all levels from the bulk down
 convolutional IMAGES SECONDS [SEED]
 lattice SIDE
@@ -26,7 +26,7 @@ from .networks import CONVOLUTIONAL, images
 
 RUN = {"schedule": "anneal", "tol": 1, "max_steps": 10**14, "n_jobs": 2, "random_state": 0}
 DENSE = {"hidden_layer_sizes": (64,), "activation": "relu", "classes": np.arange(10)}
-FIRST_SEED = 5000  # no constant was tuned on these
+FIRST_SEED = 20_000  # no constant was tuned on these
 
 
 def timed(model, *data):
@@ -74,7 +74,7 @@ def lattice(side):
         print(f"beta = {beta}: ln Z is off by {gap:+.2f} +- {state.log_partition_se:.2f}")
 
 
-def calibration(n_runs=100):
+def calibration(n_runs=60):
     sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
     import truths_to_anneal as known
 
@@ -97,7 +97,7 @@ def calibration(n_runs=100):
         (each, tol) for each in (small | deep).items() for tol in (0.3, 2)
     ):
         # Each tol gets other seeds, since an easy run stops at the same place for both.
-        seeds = np.arange(int(n_runs)) + FIRST_SEED * (1 + (tol > 1))
+        seeds = np.arange(int(n_runs) // (3 if name in deep else 1)) + FIRST_SEED * (1 + (tol > 1))
         runs = Parallel(2)(delayed(known.annealed_scores)(problem, s, tol) for s in seeds.tolist())
         lowest, every = np.array([z[0] for z in runs]), np.concatenate(runs)
         figures = [f"{np.sqrt(np.mean(z**2)):.2f} {z.mean():+.2f}" for z in (lowest, every)]

@@ -17,6 +17,9 @@ from dostk._simd.arrays import Array
 MOST_SPREAD = 2.0
 # A population this far below the median adds nothing, and how far does not matter.
 NEGLIGIBLE = 2 * MOST_SPREAD
+# The jackknife's corrections fall short on wide spreads. In simulations with normal logs, this
+# times the variance of the estimate makes up for that.
+UNSEEN_BIAS = 1 / 3
 
 
 class Consensus(NamedTuple):
@@ -53,7 +56,7 @@ def consensus(log_estimates: Array, normalise: bool) -> Consensus:
     if_normal = (shape**2 / n + shape**4 / (2 * (n - 1))) * (n - 1) / (n - 3)
     reliable = spread <= MOST_SPREAD
     se = np.where(reliable, np.sqrt((se**2 + if_normal) / 2), np.inf)
-    log_probability = np.where(reliable, log_probability, log_means[:, 0])
+    log_probability = np.where(reliable, log_probability + UNSEEN_BIAS * if_normal, log_means[:, 0])
     if normalise:
         log_probability -= log_sum(log_probability)
     deviations = scale_deviations(log_means, np.where(reliable, se, 0))

@@ -25,6 +25,7 @@ from dostk.datasets import make_teacher
 from dostk.dos import generalization_curve, overlaps
 from dostk.exceptions import EmptyRangeWarning, NotConvergedWarning
 from dostk.plotting import DensityOfStatesDisplay
+from dostk.sampling._annealing.tally import Tally
 from dostk.systems import Custom, Ising, Potts
 
 pytestmark = pytest.mark.usefixtures("unaided")
@@ -41,6 +42,13 @@ def test_z_stays_standard_up_to_the_widest_spread(spread):
     z = (result.log_probability / result.se)[np.isfinite(result.se)]
     assert abs(z.mean()) < 0.3
     assert 0.8 < np.sqrt(np.mean(z**2)) < 1.2
+
+
+def test_passes_are_pooled_by_their_length_whatever_they_found():
+    low = Tally(np.array([[3.0]]), np.log([30.0]), None)
+    high = Tally(np.array([[2.0]]), np.log([4.0]), None)
+    high.absorb(low, 0.25)
+    assert np.exp(high.log_estimates(False)) == pytest.approx(0.25 * 0.1 + 0.75 * 0.5)
 
 
 def test_a_wide_spread_has_no_error_bar():

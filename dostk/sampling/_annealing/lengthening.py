@@ -49,7 +49,7 @@ class AnnealingState:
     seed: int
     path: str
     current: PassState
-    running: Findings  # with the current pass
+    running: Findings  # of the current pass
     outliers: Outliers
     finished: Findings | None = None  # as of the last whole pass
     n_passes: int = 0  # whole ones, on this path
@@ -184,6 +184,9 @@ class Annealing:
     def _end_pass(self) -> None:
         state, last = self.state, self.state.current
         state.n_passes += 1
+        if state.pooled_length and state.finished:
+            fraction = state.pooled_length / (state.pooled_length + last.length)
+            state.running.tally.absorb(state.finished.tally, fraction)
         state.pooled_length += last.length
         seed = int(np.random.default_rng([last.seed, 2]).integers(2**62))
         n_populations = state.running.tally.visits.shape[1]
@@ -203,13 +206,11 @@ class Annealing:
             state.agreed_length = state.agreed_length or last.length
         state.error = math.inf if state.n_passes == 1 else assessment.error
         length = self._next_length(spread)
+        blank = Tally.blank(self.model.levels, n_populations)
         if length >= REPLACING_GROWTH * state.pooled_length:
-            state.running, state.pooled_length = (
-                Findings(Tally.blank(self.model.levels, n_populations)),
-                0,
-            )
+            state.running, state.pooled_length = Findings(blank), 0
         else:
-            state.running = copy.deepcopy(state.running)
+            state.running = Findings(blank, copy.deepcopy(state.running.best), state.running.rank)
         planned = ladder.plan(last.seen, by_level=not self.path.solutions_only)
         state.current = PassState.start(seed, last.n_groups, length, N_LOOKS, planned)
         state.promised_steps = (

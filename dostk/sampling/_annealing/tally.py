@@ -78,6 +78,16 @@ class Tally:
             _add_at(self.parts, places + 1, stage.weights * from_middle * from_middle)
             _add_at(self.parts, places + 2 + populations, stage.weights)
 
+    def absorb(self, earlier: Self, fraction: float) -> None:
+        """Make each estimate a weighted mean, of which the ``earlier`` tally's is this fraction.
+
+        Adding the visits instead would favour the passes that came out low.
+        """
+        factors = fraction * np.exp(np.minimum(self.log_expected - earlier.log_expected, 300))
+        self.visits = (1 - fraction) * self.visits + factors[:, None] * earlier.visits
+        if self.parts is not None:
+            self.parts = (1 - fraction) * self.parts + factors[:, None, None] * earlier.parts
+
     def log_estimates(self, symmetric: bool) -> Array:
         """Return each population's log probability of each level."""
         visits, log_expected = self.visits, self.log_expected
