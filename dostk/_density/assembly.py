@@ -8,6 +8,7 @@ from scipy import sparse
 from dostk._density.binning import Binning
 from dostk._density.density_of_states import DensityOfStates, with_spectrum
 from dostk._density.levels import Levels
+from dostk._density.log_arrays import log_sum
 from dostk._density.measurement import Measurement
 from dostk._density.thermodynamics import Spectrum
 from dostk._simd.arrays import Array
@@ -36,7 +37,8 @@ def assemble(
     found, measured = entropy > -np.inf, measurement.measured_levels
     se = np.where(measured, measurement.se_by_level, 1.0)
     spectrum: Spectrum | None = None
-    if wanted[found].all():
+    # A schedule that counts one level alone has found nothing unwanted, but lacks the bulk.
+    if wanted[found].all() and log_sum(measurement.log_probability_by_level) > -1:
         # Nobody knows what lies below the lower floor, or how far up the last level's states are.
         unknown = found & ~np.logical_or.accumulate(measured)
         unknown[-1] |= levels.open_top

@@ -104,8 +104,8 @@ class PopulationsDisagree(Diagnostic):
         )
         return (
             f"The entropy is probably too low at E = {self.levels}, and has no error bar: its "
-            f"independent populations {cause} there. Levels beyond those found may exist. If more "
-            "time does not help, as at a first-order transition or with isolated solutions, use "
+            f"independent populations {cause} there. Further levels may be missing. If more time "
+            "does not help, as at a first-order transition or with isolated solutions, use "
             "schedule='adaptive'."
         )
 

@@ -17,7 +17,7 @@ COOLING = 1.15
 SWEEPS_PER_STAGE = 8
 STAGES_TO_FREEZE = 6
 # A quench makes a sweep at each of these betas, by level.
-QUENCH_BETAS = np.repeat(np.float32([20, -20, 20, -20, 20]), 8)
+QUENCH_BETAS = np.repeat(np.array([20, -20, 20, -20, 20], np.float32), 8)
 N_QUENCHES, MOST_QUENCH_WORK = 4, 3 * 10**9
 
 

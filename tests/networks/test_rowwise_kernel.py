@@ -194,3 +194,5 @@ def test_drawn_solutions_solve_and_differ():
     assert not energies(X, y, drawn, options).any()
     assert len(np.unique(drawn, axis=0)) == 5
     assert model.score(X, y) == 1
+    with pytest.raises(ValueError, match="needs every level"):
+        model.dos_.thermodynamics(1)

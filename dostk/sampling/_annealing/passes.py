@@ -143,7 +143,7 @@ class Pass:
         seen, planned = self.state.seen[-1], self.state.planned[len(self.state.seen) - 1]
         start = seen[-1, ladder.END] if len(seen) else 0.0
         if len(seen) < len(planned):
-            return start, *planned[len(seen)]
+            return start, planned[len(seen), ladder.END], planned[len(seen), ladder.WORTH]
         return start, ladder.next_beta(seen), planned[-1, ladder.WORTH] if len(planned) else 1.0
 
     def _stages(self, count: int, start: float, end: float) -> list[Stage]:
