@@ -83,7 +83,8 @@ class FloorWarning(DostkWarning):
 class ApproximationWarning(DostkWarning):
     """An approximation is used outside the conditions under which it holds.
 
-    Check it on a smaller problem, by sampling or enumeration.
+    Check it on a smaller problem, by sampling or enumeration. For a learning coefficient that has
+    not levelled off, raise ``max_beta``.
     """
 
 

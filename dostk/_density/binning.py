@@ -118,6 +118,13 @@ class Binning:
             self, edges=origin + width * np.rint((np.asarray(self.edges) - origin) / width)
         )
 
+    def continued(self) -> Self:
+        """Go on with bins of the same width over all levels, and report only those occupied."""
+        edges, levels = np.asarray(self.on_levels().edges), self.levels
+        width, top = edges[1] - edges[0], levels.origin + levels.count * levels.width
+        numbers = np.arange((levels.origin - edges[0]) // width, (top - edges[0]) // width + 2)
+        return replace(self, edges=edges[0] + width * numbers, trimmed=True)
+
     def around(self, marked: Array, low: float | None = None, high: float | None = None) -> Self:
         """Keep the bins from the first marked level to the last, and stretch the outer ones."""
         index = self.bin_of(self.levels.middles)[marked]

@@ -15,7 +15,9 @@ from dostk._io.schema import stored
 from dostk._simd.arrays import Array
 from dostk._validation.checks import check_int, check_option, check_real, name_runs
 
-QUANTITIES = ("errors", "weighted_errors", "hinge", "log_loss", "energy")
+QUANTITIES = ("errors", "weighted_errors", "hinge", "log_loss", "squared_error", "loss", "energy")
+# The fraction of all states whose energies may be unknown in a mean, and that bins must hold.
+MOST_LUMPED, LEAST_HELD = 1e-6, 0.99
 
 
 class _Entropies:
@@ -119,8 +121,9 @@ class DensityOfStates(_Entropies):
     log_volume : float, default=``n_weights * ln 2``
         The log of the number of all states. It is 0 for Gaussian weights, whose entropy is the
         log of a probability.
-    quantity : {"errors", "weighted_errors", "hinge", "log_loss", "energy"}, default="errors"
-        What the energy is.
+    quantity : str, default="errors"
+        What the energy is: "errors", "weighted_errors", "hinge", "log_loss", "squared_error",
+        "loss" for a user's own, or "energy" for a system's.
     approximate : bool, default=False
         True if it comes from a theory and is no measurement; ``entropy_se`` is then NaN.
     entropy_lower_bound : ndarray of shape (n_levels,) or None
@@ -196,15 +199,37 @@ class DensityOfStates(_Entropies):
         self._check_whole(what)
         return self._spectrum or Spectrum.of_levels(self.energies, self.entropy, self.entropy_se)
 
+    def _moments(self, what: str) -> tuple[float, float]:
+        lines = self._lines(what)
+        # Levels far above a user's bins are lumped into one, whose energies are not known.
+        lumped = np.isinf(lines.se) & (
+            self.bin_edges is not None and lines.energies > self.bin_edges[-1]
+        )
+        if np.exp(lines.entropy[lumped] - self.log_volume).sum() > MOST_LUMPED:
+            raise ValueError(f"{what} needs every level, but some lie far above the bins.")
+        return lines.moments()
+
+    def _shape(self, what: str) -> Array:
+        """Return the entropy as if all bins were equally wide. They must hold nearly all states."""
+        self._check_whole(what)
+        if self.bin_edges is None:
+            return self.entropy
+        if (held := np.nansum(self.probability)) < LEAST_HELD:
+            raise ValueError(
+                f"{what} needs every level, but the bins hold {held:.1%} of all states."
+            )
+        widths = np.diff(self.bin_edges)
+        return self.entropy - np.log(widths / np.median(widths)).round(9)
+
     @property
     def mean(self) -> float:
         """The mean energy over all states."""
-        return self._lines("mean").moments()[0]
+        return self._moments("mean")[0]
 
     @property
     def std(self) -> float:
         """The standard deviation of the energy over all states."""
-        return self._lines("std").moments()[1]
+        return self._moments("std")[1]
 
     @property
     def peak_energies(self) -> Array:
@@ -214,9 +239,11 @@ class DensityOfStates(_Entropies):
         is more than four standard errors deep. Empty levels are skipped, and a flat top is
         reported once, at its lowest energy.
         """
-        self._check_whole("peak_energies")
         levels = np.flatnonzero(np.isfinite(self.entropy))
-        entropy, se = self.entropy[levels], np.nan_to_num(self.entropy_se[levels], nan=0.03)
+        entropy, se = (
+            self._shape("peak_energies")[levels],
+            np.nan_to_num(self.entropy_se[levels], nan=0.03),
+        )
         padded = np.pad(entropy, 1, constant_values=-np.inf)
         tops = (entropy >= np.maximum(padded[:-2], padded[2:])) & (
             entropy >= entropy.max() - math.log(100)
@@ -241,12 +268,13 @@ class DensityOfStates(_Entropies):
         Bunch
             ``mean``, ``std``, and ``r2``, the coefficient of determination.
         """
-        self._check_whole("gaussian_fit")
-        probability = np.nan_to_num(np.exp(self.entropy - np.nanmax(self.entropy)))
-        probability /= probability.sum()
+        shape = self._shape("gaussian_fit")
+        probability = np.nan_to_num(np.exp(shape - np.nanmax(shape)))
+        probability /= np.nansum(np.exp(self.entropy - np.nanmax(shape)))
         if self.std == 0 or len(probability) == 1:
             return Bunch(mean=self.mean, std=self.std, r2=1.0)
         first, step = self.energies[0], np.diff(self.energies).min()
+        step = step if self.bin_edges is None else np.median(np.diff(self.bin_edges))
         places = (self.energies - first) / step
 
         def residuals(parameters: Array) -> Array:

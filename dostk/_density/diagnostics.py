@@ -28,13 +28,13 @@ class BudgetSpent(Diagnostic):
     title: str
     limit: str  # "max_steps" or "max_time"
     n_steps: int
-    joint: bool = False
+    ranges: str  # those that could be narrowed
 
     def __str__(self) -> str:
-        ranges = "energy_range" + " or value_range" * self.joint
+        narrowing = f", or narrow {self.ranges}" * bool(self.ranges)
         return (
             f"{self.title} reached {self.limit} after {self.n_steps:,} steps, before it converged. "
-            f"Raise {self.limit} or tol, or narrow {ranges}."
+            f"Raise {self.limit} or tol{narrowing}."
         )
 
 
@@ -104,9 +104,7 @@ class PopulationsDisagree(Diagnostic):
         )
         return (
             f"The entropy is probably too low at E = {self.levels}, and has no error bar: its "
-            f"independent populations {cause} there. Further levels may be missing. If more time "
-            "does not help, as at a first-order transition or with isolated solutions, use "
-            "schedule='adaptive'."
+            f"independent populations {cause} there. Further levels may be missing."
         )
 
 
@@ -115,9 +113,47 @@ class OpenEdge(Diagnostic):
     levels: str
 
     def __str__(self) -> str:
+        return f"The chains reached E = {self.levels} too rarely to rule out levels beyond."
+
+
+@dataclass(frozen=True)
+class UnsuitedToAnnealing(Diagnostic):
+    def __str__(self) -> str:
         return (
-            f"The chains reached E = {self.levels} too rarely to rule out levels beyond. If "
-            "solutions are isolated, schedule='adaptive' finds them sooner."
+            "If more time does not help, as at a first-order transition or with isolated "
+            "solutions, use schedule='adaptive'."
+        )
+
+
+@dataclass(frozen=True)
+class StillWarm(Diagnostic):
+    beta: float
+
+    def __str__(self) -> str:
+        return f"It has cooled only to beta = {self.beta:.3g}, and lower losses are missing."
+
+
+@dataclass(frozen=True)
+class LostDigits(Diagnostic):
+    blur: float
+
+    def __str__(self) -> str:
+        return (
+            f"Rounding the loss moves the log weights by some {self.blur:.2g} nats at max_beta, so "
+            "the errors do not hold. Lower max_beta, or let the module run in double precision."
+        )
+
+
+@dataclass(frozen=True)
+class LossesBeyondReach(Diagnostic):
+    category = EmptyRangeWarning
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return (
+            f"energy_range holds none of the losses that were measured, {self.low:.4g} to "
+            f"{self.high:.4g}. A larger max_beta reaches lower ones."
         )
 
 

@@ -60,18 +60,22 @@ def jackknife(values: Array) -> tuple[Array, Array]:
     mean -g / (2 sqrt(n)) and the variance 1 + (2 + 7 g^2 / 4) / n. Both are taken out, as is
     the logarithm's own bias of -se^2 / 2.
     """
-    n_replicas = values.shape[1] - 1
-    se = np.sqrt(n_replicas - 1) * values[:, 1:].std(axis=1)
+    n, found = values.shape[1] - 1, values[:, 0] > -np.inf
+    estimates, errors = values[:, 0].copy(), np.full(len(values), np.inf)
+    changes = values[found, 1:] - values[found, :1]
     # What each replica adds to the probability, which is a plain sum where its logarithm is not.
-    parts = -np.expm1(values[:, 1:] - values[:, :1])
-    parts -= parts.mean(axis=1, keepdims=True)
-    squares = parts * parts
-    variance = squares.mean(axis=1)
-    skewness = np.where(variance > 1e-24, (squares * parts).mean(axis=1) / variance**1.5, 0)
+    parts = -np.expm1(changes)
+    changes -= changes.sum(axis=1, keepdims=True) / n
+    parts -= parts.sum(axis=1, keepdims=True) / n
+    se, squares = np.sqrt((changes * changes).sum(axis=1) * ((n - 1) / n)), parts * parts
+    variance = squares.sum(axis=1) / n
+    skewness = np.where(variance > 1e-24, (squares * parts).sum(axis=1) / n / variance**1.5, 0)
     small = np.minimum(se, LARGEST_EXPANDED)
-    shift = np.nan_to_num(small * (skewness / np.sqrt(n_replicas) + small) / 2)
-    se *= np.sqrt(1 + (2 + 7 * skewness**2 / 4) / n_replicas)
-    return values[:, 0] + shift, np.where(np.isnan(se), np.inf, se)
+    shift = small * (skewness / n**0.5 + small) / 2
+    se *= np.sqrt(1 + (2 + 7 * skewness**2 / 4) / n)
+    estimates[found] += np.where(np.isnan(shift), 0, shift)
+    errors[found] = np.where(np.isnan(se), np.inf, se)
+    return estimates, errors
 
 
 def leave_one_out(tallies: Array) -> Array:

@@ -16,9 +16,11 @@ MOST_UNMEASURED = 1e-6
 MOST_THIN = 0.3
 # Nor if this much lies in parts of mixed energies, across which the weight changes by such nats.
 MOST_UNRESOLVED, UNRESOLVED_NATS = 0.01, 4.0
+# At this beta all is frozen, and its product with an energy does not yet overflow.
+STEEPEST = 1e200
 
 
-@stored("Spectrum", "energies entropy se deviations variances ends thin rounding")
+@stored("Spectrum", "energies entropy se deviations variances ends thin rounding reach")
 @dataclass(frozen=True, eq=False)
 class Spectrum:
     """The occupied lines of a spectrum: levels, or the narrow parts of bins."""
@@ -33,6 +35,7 @@ class Spectrum:
     ends: Array | None = None
     thin: Array | None = None  # parts with so few visits that their neighbours may have had none
     rounding: float = 0.0  # a bound on the error of any energy in the kernel
+    reach: tuple[float, float] = (-np.inf, np.inf)  # the betas whose typical states were sampled
 
     @classmethod
     def of_levels(
@@ -58,10 +61,34 @@ class Spectrum:
         shaped = (column.reshape(betas.shape)[()] for column in columns)
         return Bunch(**dict(zip(names, shaped, strict=True)))
 
+    def _spread(self) -> Array:
+        return np.zeros(len(self.energies)) if self.variances is None else np.sqrt(self.variances)
+
+    def _split(self) -> tuple[Array, Array]:
+        """Return two points below and above each line's mean, which have its variance.
+
+        A line in a heavy tail is so lopsided that one spread down would pass many other lines.
+        """
+        spread = self._spread()
+        if self.ends is None or self.reach[1] == np.inf:
+            return -spread, spread
+        down = np.minimum(spread, self.energies - self.ends[0])
+        return -down, np.divide(spread**2, down, out=np.zeros(len(down)), where=down > 0)
+
+    def mean_energies(self, betas: Array) -> tuple[Array, Array]:
+        """Return the mean energy at each beta, and each replica's part in its error."""
+        values, slopes = self._averages(betas, *self._split())
+        return values[1], slopes[1] @ np.asarray(self.deviations)
+
+    def gibbs(self, betas: Array) -> tuple[Array, Array]:
+        """Return each line's weight at each beta, and how far that moves its mean energy."""
+        spread = self._spread()
+        tilts = np.clip(betas[:, None], -STEEPEST, STEEPEST) * spread
+        return self._averages(betas, *self._split())[1][0], -spread * np.tanh(tilts)
+
+    @np.errstate(over="ignore", invalid="ignore")
     def _with_errors(self, betas: Array) -> Array:
-        n_lines = len(self.energies)
-        spread = np.zeros(n_lines) if self.variances is None else np.sqrt(self.variances)
-        values, slopes = self._averages(betas, -spread, spread)
+        spread, (values, slopes) = self._spread(), self._averages(betas, *self._split())
         known = np.where(np.isinf(self.se), 0, self.se)
         if self.deviations is None:
             errors, own = np.abs(slopes) @ known, known
@@ -73,10 +100,14 @@ class Spectrum:
         if self.ends is not None:
             # Of all distributions within a part with its mean and variance, those with mass at one
             # of its ends are the furthest from ours. What they would change is added to the error.
-            below, above = np.maximum(np.abs(self.ends - self.energies), spread) + 1e-300
+            least = -self._split()[0], spread
+            below, above = np.maximum(np.abs(self.ends - self.energies), least) + 1e-300
             steep = np.abs(betas)[:, None] * np.ptp(self.ends, axis=0) > UNRESOLVED_NATS
             unresolved, change = steep & (spread > self.rounding), np.zeros_like(errors)
-            for down, up in [(below, spread**2 / below), (spread**2 / above, above)]:
+            for down, up in [
+                (below, spread**2 / below),
+                (np.minimum(spread**2 / above, below), above),
+            ]:
                 others, (weights, *_) = self._averages(betas, -down, up)
                 change = np.maximum(change, np.abs(others - values))
                 doubtful |= np.sum(weights * unresolved, axis=1) > MOST_UNRESOLVED
@@ -86,13 +117,16 @@ class Spectrum:
             of_capacity = betas * (betas * of_variance)
             within = [betas * of_mean, of_mean, np.sqrt(2) * of_capacity, of_capacity]
             errors = np.hypot(errors, np.hypot(change, within))
+        doubtful |= (betas < self.reach[0]) | (betas > self.reach[1] * (1 + 1e-9))
         if self.thin is not None:
             doubtful |= slopes[0] @ self.thin > MOST_THIN
         blur = np.abs(betas) * self.rounding
         shifts = [blur, self.rounding + 0 * blur, *[np.minimum(blur, 1e100) ** 2] * 2]
         errors = np.hypot(errors, shifts)
-        return np.concatenate([values, np.where(doubtful, np.inf, errors)])
+        overflowed = np.isnan(errors) & ~np.isnan(self.se).any()  # an approximation's stay NaN
+        return np.concatenate([values, np.where(doubtful | overflowed, np.inf, errors)])
 
+    @np.errstate(over="ignore")
     def _averages(self, betas: Array, down: Array, up: Array) -> tuple[Array, Array]:
         """Return the four averages, and their derivatives by each line's entropy.
 
@@ -105,7 +139,7 @@ class Spectrum:
         entropy = np.tile(self.entropy, 2)[used] + np.log(split[used])
 
         # Counting from the dominant end keeps the entropy accurate at any beta.
-        beta = betas[:, None]
+        beta = np.clip(betas[:, None], -STEEPEST, STEEPEST)
         origin = np.where(beta < 0, energies.max(), energies.min())
         excess = energies - origin
         log_weights = entropy - beta * excess
@@ -116,7 +150,12 @@ class Spectrum:
         squares = pulls * (excess - mean)
         variance = squares.sum(axis=1, keepdims=True)
         capacity = beta * (beta * variance)
-        values = [log_total - beta * origin, mean + origin, capacity, log_total + beta * mean]
+        values = [
+            log_total - betas[:, None] * origin,
+            mean + origin,
+            capacity,
+            log_total + beta * mean,
+        ]
 
         slopes = np.zeros((len(NAMES), len(betas), len(used)))
         of_capacity = beta * (beta * (squares - weights * variance))

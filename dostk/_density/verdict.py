@@ -1,10 +1,11 @@
 """The one place that decides whether a run has converged: it has, if no diagnostic objects."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from dostk._density.diagnostics import EmptyRange
+from dostk._density.diagnostics import Diagnostic, EmptyRange
 from dostk._density.levels import Levels
 from dostk._density.measurement import Measurement
 from dostk._simd.arrays import Array
@@ -25,6 +26,11 @@ def has_converged(
         at_floor = bool(np.any((measurement.log_probability > -np.inf) & ~measurement.measured))
         ends = levels.name(numbers[:1]), levels.name(numbers[-1:])
         diagnostics = (EmptyRange(noun, given, *ends, at_floor),)
+    return passes(diagnostics)
+
+
+def passes(diagnostics: Sequence[Diagnostic]) -> bool:
+    """Say whether no diagnostic objects, and warn otherwise."""
     if diagnostics:
         warn(diagnostics[0].category, " ".join(map(str, diagnostics)))
     return not diagnostics

@@ -30,8 +30,6 @@ class Cluster:
         ] or [original]
 
     def run(self, task: Callable[..., T], arguments: Sequence[tuple[Any, ...]]) -> list[T]:
-        from distributed import wait
-
         # Bound to the function, the arguments reach the worker as they are: dask would rebuild
         # the tuples and dataclasses among them.
         futures = [
@@ -43,15 +41,17 @@ class Cluster:
         with self.backend.retrieval_context():
             while True:
                 try:
-                    wait(futures, POLL_SECONDS)  # type: ignore[no-untyped-call]
-                    # A result can still be lost with its worker, so fetching has a limit too.
-                    patience *= 2
-                    results: list[T] = client.sync(fetch, callback_timeout=patience)
-                    self.has_run = True
-                    return results
+                    if all(future.exception(POLL_SECONDS) is None for future in futures):
+                        # A result can still be lost with its worker, so fetching has a limit too.
+                        patience *= 2
+                        results: list[T] = client.sync(fetch, callback_timeout=patience)
+                        self.has_run = True
+                        return results
                 except concurrent.futures.TimeoutError:
                     if self._should_give_up():
                         break
+                else:  # out here, a task's own TimeoutError is not taken for the end of a wait
+                    return list(client.gather(futures))
         client.cancel(futures)
         if self.has_run or urgency.get()() == "signal":
             raise SliceAbandonedError

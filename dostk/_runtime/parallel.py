@@ -23,6 +23,8 @@ T = TypeVar("T")
 def count_jobs(n_jobs: Any) -> int:
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise ValueError(f"n_jobs must be None or a non-zero integer, got {n_jobs!r}.")
+    if (dask := _dask_backend()) is not None:  # joblib would wait for workers that still queue
+        return max(sum(dask.client.nthreads().values()), 1)
     return int(joblib.effective_n_jobs(n_jobs))
 
 

@@ -45,6 +45,7 @@ INLINE void d_store_int(int32_t *p, vdouble a) {
 LIFT(vdouble, d_add, (vdouble a, vdouble b), A + B)
 LIFT(vdouble, d_sub, (vdouble a, vdouble b), A - B)
 LIFT(vdouble, d_mul, (vdouble a, vdouble b), A * B)
+LIFT(vdouble, d_div, (vdouble a, vdouble b), A / B)
 LIFT(vdouble, d_min, (vdouble a, vdouble b), n_dmin(A, B))
 LIFT(vdouble, d_max, (vdouble a, vdouble b), n_dmax(A, B))
 LIFT(vdouble, d_fma, (vdouble a, vdouble b, vdouble c), n_dfma(A, B, c.part[k]))

@@ -17,6 +17,7 @@ cdef extern from "doubles.h" nogil:
     vdouble d_add(vdouble, vdouble)
     vdouble d_sub(vdouble, vdouble)
     vdouble d_mul(vdouble, vdouble)
+    vdouble d_div(vdouble, vdouble)
     vdouble d_min(vdouble, vdouble)
     vdouble d_max(vdouble, vdouble)
     # a * b + c. Only where the product is exact do all instruction sets give the same bits.

@@ -36,6 +36,7 @@ INLINE ni n_min(ni a, ni b) { return (ni)X86(min_epi32)((RAW)a, (RAW)b); }
 INLINE ni n_max(ni a, ni b) { return (ni)X86(max_epi32)((RAW)a, (RAW)b); }
 INLINE ni n_min16(ni a, ni b) { return (ni)X86(min_epi16)((RAW)a, (RAW)b); }
 INLINE ni n_max16(ni a, ni b) { return (ni)X86(max_epi16)((RAW)a, (RAW)b); }
+INLINE ni n_adds16(ni a, ni b) { return (ni)X86(adds_epi16)((RAW)a, (RAW)b); }
 INLINE nf n_fmin(nf a, nf b) { return X86(min_ps)(a, b); }
 INLINE nf n_fmax(nf a, nf b) { return X86(max_ps)(a, b); }
 INLINE ni n_pair_sum(ni a) { return (ni)X86(madd_epi16)((RAW)a, X86(set1_epi16)(1)); }
@@ -119,6 +120,10 @@ INLINE ni n_min16(ni p, ni q) {
 INLINE ni n_max16(ni p, ni q) {
     ns a = (ns)p, b = (ns)q;
     EACH(ns, 2 * WIDTH, a[k] > b[k] ? a[k] : b[k]) (ni)out;
+}
+INLINE ni n_adds16(ni p, ni q) {
+    ns a = (ns)p, b = (ns)q, sum = (ns)((nus)a + (nus)b), over = ((a ^ sum) & (b ^ sum)) >> 15;
+    return (ni)((over & ((a >> 15) ^ 0x7fff)) | (~over & sum));
 }
 INLINE nf n_fmin(nf a, nf b) { return (nf)n_select(a < b, (ni)a, (ni)b); }
 INLINE nf n_fmax(nf a, nf b) { return (nf)n_select(a > b, (ni)a, (ni)b); }

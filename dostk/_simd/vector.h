@@ -43,6 +43,7 @@ LIFT(vsign, v_sign, (vint a), n_sign(A))
 LIFT(vint, v_add_signed, (vint a, vint b, vsign s), n_add_signed(A, B, s.part[k]))
 
 LIFT(vint, v_add16, (vint a, vint b), (ni)((nus)A + (nus)B))
+LIFT(vint, v_adds16, (vint a, vint b), n_adds16(A, B))
 LIFT(vint, v_min16, (vint a, vint b), n_min16(A, B))
 LIFT(vint, v_max16, (vint a, vint b), n_max16(A, B))
 LIFT(vint, v_pair_sum, (vint a), n_pair_sum(A))
@@ -64,6 +65,7 @@ LIFT(vfloat, f_set, (float x), x - (nf){0})
 LIFT(vfloat, f_load, (const float *p), ((const loose_nf *)p)[k])
 INLINE void f_store(float *p, vfloat a) { FOR_PARTS ((loose_nf *)p)[k] = A; }
 LIFT(vfloat, f_gather, (const float *table, vint a), n_gather(table, A))
+LIFT(vint, v_gather, (const int32_t *table, vint a), (ni)n_gather((const float *)table, A))
 LIFT(vfloat, f_add, (vfloat a, vfloat b), A + B)
 LIFT(vfloat, f_sub, (vfloat a, vfloat b), A - B)
 LIFT(vfloat, f_mul, (vfloat a, vfloat b), A * B)
@@ -75,6 +77,7 @@ LIFT(vfloat, f_max, (vfloat a, vfloat b), n_fmax(A, B))
 LIFT(vfloat, f_abs, (vfloat a), (nf)((ni)A & 0x7fffffff))
 LIFT(vfloat, f_from_int, (vint a), __builtin_convertvector(A, nf))
 LIFT(vint, v_from_float, (vfloat a), __builtin_convertvector(A, ni))
+LIFT(vint, v_round16, (vfloat a), (ni)(A + 12582912.0f) & 0xffff)
 
 /* Adds the lanes, modulo 2^32. */
 INLINE int32_t v_sum(vint a) {
@@ -103,7 +106,7 @@ INLINE float f_sum(vfloat a) {
 }
 
 /* Transposes 16 x 16 floats. Each round of zips moves one bit from row to column number. */
-INLINE void transpose_square(float *out, const float *in, int stride) {
+INLINE void transpose_square(float *out, int out_stride, const float *in, int stride) {
     for (int i = 0; i < LANES; i += WIDTH)
         for (int j = 0; j < LANES; j += WIDTH) {
             nf rows[WIDTH], zipped[WIDTH];
@@ -115,7 +118,8 @@ INLINE void transpose_square(float *out, const float *in, int stride) {
                 }
                 for (int k = 0; k < WIDTH; k++) rows[k] = zipped[k];
             }
-            for (int k = 0; k < WIDTH; k++) *(loose_nf *)(out + (j + k) * stride + i) = rows[k];
+            for (int k = 0; k < WIDTH; k++)
+                *(loose_nf *)(out + (j + k) * out_stride + i) = rows[k];
         }
 }
 
@@ -131,15 +135,26 @@ INLINE nf n_exp(nf x) {
 }
 
 /* ln(x) = n ln(2) + 2 atanh(s), with x = 2^n m, m within sqrt(2) of 1 and s = (m - 1)/(m + 1). */
-INLINE nf n_log(nf x) {
-    ni n = ((ni)x - 0x3f3504f3) >> 23;
-    nf m = (nf)((nu)x - ((nu)n << 23)), s = (m - 1.0f) / (m + 1.0f), s2 = s * s;
-    return __builtin_convertvector(n, nf) * 0.693147181f
-           + s * (2.0f + s2 * (2.0f / 3 + s2 * (2.0f / 5 + s2 * (2.0f / 7))));
+INLINE void split_log(vfloat *x_to_s, vfloat *whole) {
+    FOR_PARTS {
+        ni x = (ni)x_to_s->part[k], n = (x - 0x3f3504f3) >> 23;
+        nf m = (nf)((nu)x - ((nu)n << 23));
+        x_to_s->part[k] = (m - 1.0f) / (m + 1.0f);
+        whole->part[k] = __builtin_convertvector(n, nf) * 0.693147181f;
+    }
+}
+INLINE nf n_twice_atanh(nf s) {
+    nf s2 = s * s;
+    return s * (2.0f + s2 * (2.0f / 3 + s2 * (2.0f / 5 + s2 * (2.0f / 7))));
+}
+LIFT(vfloat, finish_log, (vfloat a, vfloat b), B + n_twice_atanh(A))
+INLINE vfloat f_log(vfloat a) {
+    vfloat whole;
+    split_log(&a, &whole);
+    return finish_log(a, whole);
 }
 
 LIFT(vfloat, f_exp, (vfloat a), n_exp(A))
-LIFT(vfloat, f_log, (vfloat a), n_log(A))
 
 #undef A
 #undef B

@@ -38,6 +38,7 @@ cdef extern from "vector.h" nogil:
 
     # These read each lane as two 16-bit integers.
     vint v_add16(vint, vint)
+    vint v_adds16(vint, vint)  # saturating
     vint v_min16(vint, vint)
     vint v_max16(vint, vint)
     vint v_pair_sum(vint)
@@ -55,6 +56,7 @@ cdef extern from "vector.h" nogil:
     vfloat f_load(const float*)
     void f_store(float*, vfloat)
     vfloat f_gather(const float*, vint)
+    vint v_gather(const int32_t*, vint)
     vfloat f_add(vfloat, vfloat)
     vfloat f_sub(vfloat, vfloat)
     vfloat f_mul(vfloat, vfloat)
@@ -65,10 +67,13 @@ cdef extern from "vector.h" nogil:
     vfloat f_abs(vfloat)
     vfloat f_from_int(vint)
     vint v_from_float(vfloat)  # toward zero; the value must fit
+    vint v_round16(vfloat)  # the nearest integer, which must fit, in the low 16 bits
     float f_sum(vfloat)
-    void transpose_square(float* out, const float* square, int stride)
+    void transpose_square(float* out, int out_stride, const float* square, int stride)
     vfloat f_exp(vfloat)  # the argument is clipped to [-80, 80]
     vfloat f_log(vfloat)
+    void split_log(vfloat* x, vfloat* whole)  # the two halves of f_log
+    vfloat finish_log(vfloat x, vfloat whole)
 
     void prefetch "__builtin_prefetch"(const void*, int for_writing, int locality)
     int lowest_bit "__builtin_ctzll"(uint64_t)

@@ -6,7 +6,8 @@ import numpy as np
 
 from dostk._simd.arrays import Array
 from dostk.sampling._annealing.draws import Redraw, redraw
-from dostk.sampling._annealing.schedule import Ladder, run_annealing
+from dostk.sampling._annealing.lengthening import Ladder
+from dostk.sampling._annealing.schedule import paths_of, run_annealing
 from dostk.sampling._drawing import Budget, Fit
 from dostk.sampling._flat.draws import Equilibrium, equilibrium
 from dostk.sampling._flat.schedule import run_adaptive
@@ -21,5 +22,5 @@ def drawer(
 ) -> AbstractContextManager[Equilibrium | Redraw]:
     """Return what draws from the ``wanted`` levels, by the schedule that the fit took."""
     if isinstance(fit.memory, Ladder):
-        return redraw(model, wanted, fit, budget, rng)
+        return redraw(model, paths_of(model, wanted), wanted, fit, budget, rng, not model.holds_gil)
     return equilibrium(model, wanted, fit, budget, rng, exact)

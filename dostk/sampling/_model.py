@@ -2,20 +2,20 @@
 
 import copy
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterable
-from functools import cached_property
 from itertools import pairwise
 from typing import Any, Protocol, Self
 
 import numpy as np
 
-from dostk._density.binning import Range
 from dostk._density.levels import Levels
 from dostk._simd.arrays import LANES, Array
 from dostk.sampling._annealing.path import Path
 from dostk.sampling._lanes._constants import LONGEST_PARTIAL_SWEEP
 from dostk.sampling._lanes.variables import CollectiveVariables, Variable
+from dostk.sampling._observing import OBSERVING_FRACTION, Observer, Seen
+from dostk.sampling._space import Space
 
 
 class Sweep:
@@ -58,6 +58,8 @@ class Walkers(Protocol):
 
     def reload(self) -> None: ...
 
+    def film(self, frames: Array, costs: Array, interval: int) -> None: ...
+
     def scout(self, seeds: Array, beta: float, first: int, count: int) -> None: ...
 
     def cool(
@@ -67,12 +69,9 @@ class Walkers(Protocol):
     def walk(self, block: Any, tables: Any, window: int, first: int, count: int) -> None: ...
 
 
-class Model(ABC):
-    """A space of states with an energy. A state is ``n_sites`` numbers that only it reads."""
+class Model(Space):
+    """A space that a kernel walks in. A state is ``n_sites`` numbers that only the model reads."""
 
-    n_sites: int
-    log_volume: float  # the log of the number of states
-    levels: Levels
     variables: CollectiveVariables
     sweep: Sweep
     step_cost: int  # the time of a proposal, in about 30 ps; it sets the default budget
@@ -80,9 +79,26 @@ class Model(ABC):
 
     can_approximate = False  # whether the kernel has faster, approximate costs to steer by
     holds_gil = False
+    observer: Observer | None = None  # if other functions of the state are to be tallied
     is_spin_system = False
-    bounds: Range | None = None  # rigorous ones, of the energy
     rounding = 0.0  # how far the kernel's energies may be off
+
+    @property
+    def symmetric(self) -> bool:
+        return self.variables.symmetric
+
+    def frame_interval(self, n_steps: float) -> int:
+        """Return how many stretches of so many proposals go by between the observer's frames."""
+        cost = 0 if self.observer is None else self.observer.cost * (1 + self.symmetric)
+        return math.ceil(cost / (OBSERVING_FRACTION * n_steps * self.pacing_cost))
+
+    def observe(self, frames: Array, costs: Array) -> list[Seen]:
+        """Measure the frames of a film. Mirror images count too, on their own levels."""
+        states, costs = frames.reshape(len(frames), -1).T, costs.ravel().astype(np.int64)
+        views = [(states, costs)]
+        if self.symmetric:
+            views.append((self.mirror(states), (self.levels.count << self.levels.shift) - costs))
+        return [] if self.observer is None else [self.observer.see(self, *each) for each in views]
 
     @property
     def pacing_cost(self) -> int:
@@ -100,10 +116,6 @@ class Model(ABC):
         return 0
 
     @abstractmethod
-    def draw(self, rng: np.random.Generator, *shape: int) -> Array:
-        """Return independent states from the whole volume, of shape ``(*shape, n_sites)``."""
-
-    @abstractmethod
     def energy(self, states: Array) -> Array:
         """Return the energy of each row, in plain NumPy. The tests hold the kernel to this."""
 
@@ -118,19 +130,6 @@ class Model(ABC):
     def fast_paths(self, wanted: Array) -> list[Path]:
         """Return any ways to anneal toward these levels that beat the walkers', the best first."""
         return []
-
-    def possible_levels(self) -> Array:
-        """Mark the levels that no bound rules out."""
-        middles, (low, high) = self.levels.middles, self.bounds or (-math.inf, math.inf)
-        return (middles > low - self.levels.width / 2) & (middles < high + self.levels.width / 2)
-
-    def mirror(self, states: Array) -> Array:
-        """If ``variables.symmetric``, return the states as far from the top as these are high."""
-        raise TypeError(f"{type(self).__name__} has no symmetry.")
-
-    @cached_property
-    def state_bytes(self) -> int:
-        return self.draw(np.random.default_rng(0)).nbytes
 
     def steering_by(self, variables: CollectiveVariables) -> Self:
         """Return this model with the guides of a checkpoint, which may be an earlier release's."""

@@ -6,6 +6,7 @@ from dostk._density.assembly import assemble
 from dostk._density.binning import Binning
 from dostk._density.density_of_states import DensityOfStates
 from dostk._density.measurement import Measurement
+from dostk._density.observables import Observables
 from dostk._density.verdict import has_converged
 from dostk._simd.arrays import Array
 from dostk.sampling._schedule import Request
@@ -38,6 +39,13 @@ class Run(NamedTuple):
             extremes=None if self.extremes is None else model.energy(self.extremes),
             rounding=model.rounding,
         )
+
+    def observables(self, dos: DensityOfStates) -> Observables | None:
+        """Return what the model's observer saw, on the lines of this run's density."""
+        observer, sums = self.request.model.observer, self.measurement.observed
+        if observer is None or sums is None or dos._spectrum is None:
+            return None
+        return Observables.of(observer.names, sums, self.binning.levels, dos._spectrum)
 
     def has_converged(self, noun: str, **ranges: Any) -> bool:
         levels, wanted = self.binning.levels, self.request.wanted

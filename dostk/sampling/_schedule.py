@@ -28,9 +28,15 @@ class Request(NamedTuple):
     def checkpoint_key(self, shape: tuple[Any, ...], random_state: Any) -> str:
         """``shape`` is whatever else the schedule's state depends on."""
         arrays, values = self.model.fingerprint()
+        arrays += () if self.model.observer is None else self.model.observer.key
         floors = [floor for floor in self.floors if floor > -np.inf]
         shape = shape if self.init is None else (*shape, fingerprint(self.init))
         return fingerprint(*arrays, self.wanted, *values, *floors, shape, random_state)
+
+    @property
+    def first_slice(self) -> int:
+        """Some partial sweeps that are surely over in a moment."""
+        return 2 * 10**4 // self.model.step_cost
 
 
 Schedule = Callable[[Request, Settings], Measurement]
@@ -50,16 +56,15 @@ R = TypeVar("R", bound=Resumable)
 def resume_and_run(
     make_job: Callable[[Any], R],
     fresh_state: Any,
-    request: Request,
-    shape: tuple[Any, ...],
+    name_checkpoint: Callable[[], str],
     settings: Settings,
     remote: bool = False,
-    first_slice: int | None = None,
+    first_slice: int = 1,
 ) -> tuple[R, int]:
     """Run a job from its checkpoint, or afresh. Return it, and the steps that it had before."""
     job, checkpoint = make_job(fresh_state), None
     if settings.checkpoint_dir is not None:
-        key = request.checkpoint_key(shape, settings.random_state)
+        key = name_checkpoint()
         # A checkpoint that has gone further than this run would is of no use to it. It is
         # left for the run that it belongs to, and this one gets a file of its own.
         for name in (key, fingerprint(key, *settings.stop)):
@@ -74,7 +79,7 @@ def resume_and_run(
         run_job(
             job,
             progress,
-            first_slice=first_slice or 2 * 10**4 // request.model.step_cost,
+            first_slice=first_slice,
             slice_seconds=CLUSTER_SLICE_SECONDS if remote else SLICE_SECONDS,
             max_time=settings.seconds_left,
             checkpoint=checkpoint,
@@ -82,9 +87,14 @@ def resume_and_run(
     return job, resumed_from
 
 
-def budget_spent(job: Resumable, request: Request, settings: Settings) -> BudgetSpent:
+def budget_spent(job: Resumable, settings: Settings, wanted: Array | None = None) -> BudgetSpent:
+    """``wanted`` is as in a Request, if asking for less would save time."""
     limit = "max_steps" if job.is_finished() else "max_time"
-    return BudgetSpent(settings.title, limit, job.n_steps, request.wanted.ndim > 1)
+    spans = [] if wanted is None else [np.ptp(places) for places in np.nonzero(wanted)]
+    names = [
+        name for name, span in zip(("energy_range", "value_range"), spans, strict=False) if span
+    ]
+    return BudgetSpent(settings.title, limit, job.n_steps, " or ".join(names))
 
 
 def rank_levels(wanted: Array) -> Array:

@@ -32,18 +32,24 @@ class Settings(NamedTuple):
     random_state: RandomState
     verbose: bool
     stop: tuple[Any, Any]  # tol and max_steps as the user wrote them, which name a checkpoint
+    n_cores: int = 0  # if there are to be walkers for so many
+    tasks_per_block: int = 2  # of 16 populations
 
     @classmethod
     def of(cls, estimator: Any) -> Self:
-        walkers = AUTO_WALKERS if is_auto(estimator.n_walkers) else estimator.n_walkers
-        windows = 1 if is_auto(estimator.n_windows) else estimator.n_windows
+        walkers, n_cores = estimator.n_walkers, count_jobs(estimator.n_jobs)
+        n_cores *= isinstance(walkers, str) and walkers == "cores"
+        if n_cores or is_auto(walkers):
+            walkers = min(max(AUTO_WALKERS, LANES * n_cores), MAX_WALKERS)
+        walkers = check_int("n_walkers", walkers, 1, MAX_WALKERS, "'auto', 'cores'")
+        windows = getattr(estimator, "n_windows", "auto")
+        windows = 1 if is_auto(windows) else windows
         steps, seconds = check_budget(estimator.max_steps, estimator.max_time)
-        count_jobs(estimator.n_jobs)
         check_checkpointing(estimator.checkpoint_dir, estimator.random_state)
         return cls(
             title=type(estimator).__name__,
             tol=check_real("tol", estimator.tol, 0, strict=True),
-            n_blocks=-(-check_int("n_walkers", walkers, 1, MAX_WALKERS, "'auto'") // LANES),
+            n_blocks=-(-walkers // LANES),
             auto_walkers=is_auto(estimator.n_walkers),
             n_windows=check_int("n_windows", windows, 1, MAX_WINDOWS, "'auto'"),
             max_steps=steps,
@@ -53,11 +59,14 @@ class Settings(NamedTuple):
             random_state=estimator.random_state,
             verbose=check_verbose(estimator.verbose),
             stop=(estimator.tol, estimator.max_steps),
+            n_cores=n_cores,
         )
 
     @property
     def n_populations(self) -> int:
         """What annealing makes of ``n_walkers``."""
+        if self.n_cores:
+            return LANES * -(-self.n_cores // self.tasks_per_block)
         return AUTO_POPULATIONS if self.auto_walkers else LANES * self.n_blocks
 
     @property
@@ -75,8 +84,9 @@ class Settings(NamedTuple):
                 SlowRunWarning,
                 f"{n_cores - n_tasks} of {n_cores} cores will sit idle, because the default of "
                 f"{n_walkers} walkers makes {n_tasks} tasks. To use all, set "
-                f"n_walkers={round_up(n_walkers * n_cores // n_tasks)}. That pays where tol sets "
-                "the time. The result depends on n_walkers, never on n_jobs.",
+                f"n_walkers={round_up(n_walkers * n_cores // n_tasks)}, or n_walkers='cores' on "
+                "any machine. That pays where tol sets the time. The result depends on the number "
+                "of walkers, and otherwise never on n_jobs.",
             )
 
 

@@ -22,6 +22,7 @@ from dostk._io import archive
 from dostk._runtime import crew
 from dostk._runtime.parallel import Threads
 from dostk.datasets import make_teacher
+from dostk.systems import Custom, Ising
 
 X, Y = make_teacher(31, 31, random_state=0)
 BITS = np.repeat(np.random.default_rng(0).random((300, 20)) < 0.5, 10, axis=1)
@@ -271,6 +272,17 @@ def test_idle_cores_are_named():
         fit(tol=0.3, n_jobs=8)
 
 
+@pytest.mark.parametrize(
+    ("schedule", "n_jobs", "n_walkers"),
+    [("adaptive", 1, 32), ("adaptive", 5, 80), ("anneal", 2, 16), ("anneal", 7, 32)],
+)
+def test_walkers_for_all_cores(schedule, n_jobs, n_walkers):
+    options = {"schedule": schedule, "tol": 0.5}
+    with warnings.catch_warnings(action="error"):
+        filled = fit(n_walkers="cores", n_jobs=n_jobs, **options)
+    assert_same(filled, fit(n_walkers=n_walkers, **options))
+
+
 def test_a_crew_shrinks_while_its_threads_hold_each_other_up(monkeypatch):
     clock = types.SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
     monkeypatch.setattr(crew, "time", clock)
@@ -281,3 +293,27 @@ def test_a_crew_shrinks_while_its_threads_hold_each_other_up(monkeypatch):
             with team.shift(1) as n_threads:
                 clock.now += costs[n_threads]
         assert clock.now - start < 1.25 * 3000 * min(costs.values())
+
+
+def fails_on_a_worker(states):
+    if threading.current_thread() is not threading.main_thread():
+        raise TimeoutError("mine")
+    return states.sum(axis=1)
+
+
+def test_dask_with_queueing_workers_another_client_and_a_users_timeout():
+    from distributed import Client, LocalCluster
+
+    local = {"processes": False, "host": "127.0.0.1", "protocol": "tcp://", "silence_logs": 50}
+    model, chain = dostk.SystemDoS(tol=0.3, n_jobs=2, random_state=0), Ising.lattice(6)
+    expected = model.fit(chain).dos_.entropy
+    with (
+        LocalCluster(n_workers=0, threads_per_worker=1, dashboard_address=None, **local) as cluster,
+        Client(cluster, set_as_default=False) as client,
+        joblib.parallel_config(backend="dask", client=client, wait_for_workers_timeout=0.1),
+    ):
+        threading.Timer(1.5, cluster.scale, [1]).start()
+        with pytest.warns(UserWarning, match="has no workers"):
+            np.testing.assert_array_equal(model.fit(chain).dos_.entropy, expected)
+        with pytest.raises(TimeoutError, match="mine"):
+            model.fit(Custom(5, fails_on_a_worker))

@@ -189,7 +189,7 @@ def test_an_isolated_teacher_that_is_known_stops_convergence():
     rng = np.random.default_rng(0)
     X, teacher = rng.normal(size=(300, 201)), rng.choice([-1, 1], (201, 1))
     model = Annealed(tol=2, init=[[teacher]], max_steps=3 * 10**7, random_state=0)
-    with pytest.warns(NotConvergedWarning, match="schedule='adaptive'.*E = 0.* is occupied"):
+    with pytest.warns(NotConvergedWarning, match="E = 0.* is occupied.*schedule='adaptive'"):
         dos = model.fit(X, (X @ teacher)[:, 0] > 0).dos_
     assert (dos.min_energy, dos.entropy[0], dos.entropy_se[0]) == (0, 0, np.inf)
     assert model.energy_of(model.coefs_) == 0
@@ -198,7 +198,7 @@ def test_an_isolated_teacher_that_is_known_stops_convergence():
 def test_a_deeper_funnel_behind_a_ridge_stops_convergence():
     """Every slow descent ends at no spins on, and all of them agree. All spins on lies lower."""
     system = Custom(40, lambda s: np.minimum(s.sum(axis=1), 110 - 3 * s.sum(axis=1)))
-    with pytest.warns(NotConvergedWarning, match="schedule='adaptive'.*E = -10 is occupied"):
+    with pytest.warns(NotConvergedWarning, match="E = -10 is occupied.*schedule='adaptive'"):
         model = AnnealedSystem(tol=1, max_steps=3 * 10**6, random_state=0).fit(system)
     assert model.ground_energy_ == -10
     assert model.dos_.thermodynamics(2).log_partition_se == np.inf

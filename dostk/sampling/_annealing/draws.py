@@ -16,13 +16,13 @@ from dostk._runtime.parallel import Workers
 from dostk._runtime.progress import Progress
 from dostk._runtime.running import run_job
 from dostk._simd.arrays import Array
+from dostk.sampling._annealing.lengthening import Ladder
 from dostk.sampling._annealing.passes import Leg, Pass, PassState
 from dostk.sampling._annealing.path import Path
 from dostk.sampling._annealing.reservoir import Reservoir
-from dostk.sampling._annealing.schedule import Ladder, paths_of
 from dostk.sampling._annealing.tally import Weighed
 from dostk.sampling._drawing import Budget, Fit, OutOfBudgetError
-from dostk.sampling._model import Model
+from dostk.sampling._space import Space
 
 # For each draw: the chains to run if that takes no more than this work, and the states to look at.
 CHAINS_PER_DRAW, CHAIN_WORK, LOOKS_PER_DRAW = 10, 10**11, 8
@@ -36,7 +36,7 @@ class Redraw:
 
     def __init__(
         self,
-        model: Model,
+        space: Space,
         path: Path,
         wanted: Array,
         fit: Fit,
@@ -45,7 +45,7 @@ class Redraw:
         progress: Progress,
         rng: np.random.Generator,
     ) -> None:
-        self.model, self.path, self.wanted, self.fit, self.budget = model, path, wanted, fit, budget
+        self.space, self.path, self.wanted, self.fit, self.budget = space, path, wanted, fit, budget
         self.workers, self.progress, self.rng = workers, progress, rng
         self.ladder: Ladder = fit.memory
         self.max_steps = (
@@ -92,7 +92,7 @@ class Redraw:
             self.ladder.length * path.rung_steps * path.step_cost + STAGE_OVERHEAD
         )
         self.enough_chains = min(CHAINS_PER_DRAW * int(counts.max()), CHAIN_WORK // per_chain)
-        room = MOST_BYTES // (path.working_bytes + 2 * self.model.state_bytes)
+        room = MOST_BYTES // (path.working_bytes + 2 * self.space.state_bytes)
         n_groups = min(min(self.enough_chains, room) // path.group_size + 1, MOST_GROUPS)
         fit_groups = self.fit.settings.n_populations * path.population_size // path.group_size
         self.n_groups = max(n_groups, fit_groups)
@@ -135,7 +135,7 @@ class Redraw:
         return self.state.fraction_done if self.state.seen else 1.0, ""
 
     def _with_images(self, by_level: Array) -> Array:
-        return by_level + by_level[::-1] if self.model.variables.symmetric else by_level
+        return by_level + by_level[::-1] if self.space.symmetric else by_level
 
     def _lacking(self) -> Array:
         shown = np.zeros(len(self.counts))
@@ -144,24 +144,26 @@ class Redraw:
         return shown < self.counts - 1e-6
 
     def _name_lacking(self) -> str:
-        return self.model.levels.name(np.flatnonzero(self._lacking()))
+        return self.space.levels.name(np.flatnonzero(self._lacking()))
 
     def _begin_pass(self) -> None:
-        one_way = self.model.variables.symmetric or self.path.solutions_only
-        legs = Leg.toward(self._with_images(self.counts) > 0, NO_FLOORS, one_way)
         seed, ladder = int(self.rng.integers(2**62)), self.ladder
         state = PassState.start(seed, self.n_groups, ladder.length, self.n_looks, ladder.planned)
-        self._pass = Pass(self.path, legs, state, self.workers, self._collect)
+        self._pass = Pass(self.path, self._legs(), state, self.workers, self._collect)
+
+    def _legs(self) -> list[Leg]:
+        one_way = self.space.symmetric or self.path.solutions_only
+        return Leg.toward(self._with_images(self.counts) > 0, NO_FLOORS, one_way)
 
     def _collect(self, stage: Weighed, counts: bool) -> None:
         if not counts or (states := stage.record.states) is None:
             return
         levels, weights = stage.levels[-1], stage.weights[-1]
         origins = (self.n_chains + np.arange(len(levels))) // self.path.population_size
-        for mirrored in range(1 + self.model.variables.symmetric):
+        for mirrored in range(1 + self.space.symmetric):
             own = len(self.counts) - 1 - levels if mirrored else levels
             if len(rows := np.flatnonzero((self.counts[own] > 0) & (weights > 0))):
-                shown = self.model.mirror(states[rows]) if mirrored else states[rows]
+                shown = self.space.mirror(states[rows]) if mirrored else states[rows]
                 self.waiting.append((own[rows], self.pack(shown), weights[rows], origins[rows]))
         n_bytes = sum(each[1].nbytes for each in self.waiting)
         if len(self.waiting) >= MOST_WAITING or n_bytes > WAITING_BYTES:
@@ -181,12 +183,19 @@ class Redraw:
 
 @contextmanager
 def redraw(
-    model: Model, wanted: Array, fit: Fit, budget: Budget, rng: np.random.Generator
+    space: Space,
+    paths: list[Path],
+    wanted: Array,
+    fit: Fit,
+    budget: Budget,
+    rng: np.random.Generator,
+    threaded: bool = True,
+    kind: Callable[..., Redraw] = Redraw,
 ) -> Iterator[Redraw]:
-    settings, paths = fit.settings, paths_of(model, wanted)
+    settings = fit.settings
     path = next(each for each in paths if each.name == fit.memory.path)
     with (
-        Workers(settings.n_jobs, MOST_GROUPS, paths, not model.holds_gil) as workers,
+        Workers(settings.n_jobs, MOST_GROUPS, paths, threaded) as workers,
         Progress("Drawing", settings.verbose if budget.verbose is None else budget.verbose) as bar,
     ):
-        yield Redraw(model, path, wanted, fit, budget, workers, bar, rng)
+        yield kind(space, path, wanted, fit, budget, workers, bar, rng)

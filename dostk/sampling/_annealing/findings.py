@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from dostk._density.floors import NO_FLOORS, Floors
 from dostk._density.levels import Levels
 from dostk._density.log_arrays import log_sum
 from dostk._density.measurement import N_BEST_STATES
@@ -14,12 +15,24 @@ from dostk._simd.arrays import Array
 from dostk.sampling._annealing.path import Trace
 from dostk.sampling._annealing.reservoir import Reservoir
 from dostk.sampling._annealing.tally import Tally, Weighed
-from dostk.sampling._schedule import Request, rank_levels
+from dostk.sampling._observing import Observer
+from dostk.sampling._schedule import rank_levels
+from dostk.sampling._space import Space
 
 NO_RANK = 2**31
 # An empty level beyond the outermost one is believed only if chains reach that one often. They do
 # if its ratio to the next few differs by no more than this between populations, in nats.
 MOST_EDGE_SPREAD, N_NEIGHBOURS = 0.35, 3
+
+
+class Goal(NamedTuple):
+    """As a ``Request``, for a space that need have no walkers."""
+
+    space: Space
+    wanted: Array
+    known: Array
+    floors: Floors = NO_FLOORS
+    observer: Observer | None = None
 
 
 @stored("AnnealedFindings", "tally best rank")
@@ -42,6 +55,9 @@ class Findings:
         chosen = np.flatnonzero(ranks == self.rank)
         rng = np.random.default_rng([seed, self.tally.n_records])
         self.best.offer(states[chosen], weights[chosen], chosen, rng)
+
+    def absorb(self, earlier: Self, fraction: float) -> None:
+        self.tally.absorb(earlier.tally, fraction)
 
 
 @stored("AnnealedOutliers", "states scores")
@@ -79,9 +95,9 @@ class Assessment(NamedTuple):
         return float(self.consensus.se[self.judged].max()) if self.spread <= MOST_SPREAD else np.inf
 
 
-def assess(tally: Tally, request: Request, known_levels: Array, normalise: bool) -> Assessment:
-    model, wanted, floors = request.model, request.wanted, request.floors
-    symmetric, ranks = model.variables.symmetric, rank_levels(wanted)
+def assess(tally: Tally, goal: Goal, known_levels: Array, normalise: bool) -> Assessment:
+    space, wanted, _, floors, _ = goal
+    symmetric, ranks = space.symmetric, rank_levels(wanted)
     estimates = tally.log_estimates(symmetric)
     result = consensus(estimates, normalise)
     found, beyond = result.log_probability > -np.inf, floors.beyond(result.log_probability, 1)
@@ -93,7 +109,7 @@ def assess(tally: Tally, request: Request, known_levels: Array, normalise: bool)
     judged = candidates & (ranks <= max(nearest, len(wanted)))
     spread = float(result.spread[judged].max()) if judged.any() else np.inf
 
-    open_edges, possible = np.zeros_like(found), wanted & ~beyond & model.possible_levels()
+    open_edges, possible = np.zeros_like(found), wanted & ~beyond & space.possible_levels()
     for order in (np.arange(len(found)), np.arange(len(found))[::-1]):
         places = np.flatnonzero(found[order])[: 1 + N_NEIGHBOURS]
         if len(places) > 1 and possible[order[: places[0]]].any():

@@ -5,6 +5,7 @@ import numpy as np
 from dostk._simd.arrays import LANES, Array
 from dostk.sampling._annealing.path import Mover, Path, Trace
 from dostk.sampling._model import Model
+from dostk.sampling._observing import blank_film, most_frames
 
 RUNGS_PER_SWEEP = 4
 # The work of one chain's rung: enough to make its record cheap, and little enough to stop soon.
@@ -23,6 +24,7 @@ class LanePath(Path):
         self.rung_steps = round(self.rung_length * model.n_sites / len(sweep))
         self.rungs_per_sweep = -(-len(sweep) // self.rung_length)
         self.step_cost, self.working_bytes = model.pacing_cost, model.working_bytes
+        self.interval = max(model.frame_interval(self.rung_steps), 1)  # in rungs
 
     def draw(self, rng: np.random.Generator) -> Array:
         return self.model.draw(rng, LANES).T.copy()
@@ -41,11 +43,19 @@ class _LaneMover:
         outliers = np.empty((3, len(self.states)), self.states.dtype)
         first, length = first_rung * path.rung_length, path.rung_length
         rungs = betas[1:].astype(np.float32)
+        numbers = first_rung + np.arange(1, len(betas))
+        # Even a pass that is shorter than the interval gets a few frames.
+        interval = min(path.interval, 2 ** int(numbers[-1]).bit_length() // 2)
+        filmed = np.flatnonzero(numbers % interval == 0)
+        filmed = filmed[: most_frames(len(self.states)) * (path.model.observer is not None)]
+        if len(filmed):
+            self.walkers.film(*(film := blank_film(len(self.states), len(filmed))), interval)
         scores = self.walkers.cool(streams, rungs, first, length, path.ranks, costs, outliers)
+        seen = (filmed, path.model.observe(*film)) if len(filmed) else None
         levels = variables.level_of(costs)
         work = (betas[1:] - betas[:-1])[:, None] * levels[:-1]
         in_parts = costs[1:] if variables.n_parts else None
-        return Trace(work, levels[1:], None, in_parts, outliers, scores)
+        return Trace(work, levels[1:], None, in_parts, outliers, scores, seen)
 
     def reload(self) -> None:
         self.walkers.reload()

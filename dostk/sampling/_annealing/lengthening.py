@@ -4,23 +4,25 @@ The lengths do not depend on ``tol``, the budget or the clock, which only say wh
 stopped run can be taken further, and it ends as if it had never stopped.
 """
 
-import copy
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Self
+from typing import Generic, Protocol, Self, TypeVar
 
 import numpy as np
 
+from dostk._density.diagnostics import Diagnostic, NextPassTooLong
 from dostk._density.populations import MOST_SPREAD
 from dostk._io.schema import stored
 from dostk._runtime.parallel import Workers
 from dostk._simd.arrays import Array
 from dostk.sampling._annealing import ladder
-from dostk.sampling._annealing.findings import Assessment, Findings, Outliers, assess
+from dostk.sampling._annealing.findings import Outliers
 from dostk.sampling._annealing.passes import Leg, Pass, PassState
 from dostk.sampling._annealing.path import Path
-from dostk.sampling._annealing.tally import Tally, Weighed
-from dostk.sampling._schedule import Request, rank_levels
+from dostk.sampling._annealing.tally import Weighed
+from dostk.sampling._schedule import budget_spent
+from dostk.sampling._settings import Settings
 
 # A segment of the first pass has this many rungs, or two sweeps.
 FIRST_LENGTH, N_LOOKS = 4, 8
@@ -32,9 +34,14 @@ MOST_GROWTH = {10**11: 8, 10**13: 4, math.inf: 2}
 # A pass that is this much longer replaces the earlier ones. Otherwise it adds to them, and is at
 # least this fraction of their length together.
 REPLACING_GROWTH, LEAST_ADDED = 2.0, 0.5
-# The next path takes over if a rounded energy miscounts this fraction of the records, or if
-# segments of this many sweeps lead to no solution.
-MOST_MISCOUNTED, SWEEPS_TO_GIVE_UP = 0.01, 20
+
+
+class Poolable(Protocol):
+    def absorb(self, earlier: Self, fraction: float) -> None:
+        """Make each estimate a weighted mean, of which the ``earlier`` one is this fraction."""
+
+
+F = TypeVar("F", bound=Poolable)  # the findings of a pass
 
 
 @stored(
@@ -43,15 +50,15 @@ MOST_MISCOUNTED, SWEEPS_TO_GIVE_UP = 0.01, 20
     "agreed_length least_length error least_earlier_error",
 )
 @dataclass(eq=False)
-class AnnealingState:
+class AnnealingState(Generic[F]):
     """The checkpoint."""
 
     seed: int
     path: str
     current: PassState
-    running: Findings  # of the current pass
+    running: F  # of the current pass
     outliers: Outliers
-    finished: Findings | None = None  # as of the last whole pass
+    finished: F | None = None  # as of the last whole pass
     n_passes: int = 0  # whole ones, on this path
     n_steps: int = 0
     promised_steps: int = 0  # the steps that the current pass was expected to end at
@@ -61,44 +68,71 @@ class AnnealingState:
     error: float = math.inf
     least_earlier_error: float = math.inf
 
-    @classmethod
-    def start(cls, request: Request, path: Path, n_populations: int, seed: int) -> Self:
-        n_groups = n_populations * path.population_size // path.group_size
-        length = max(FIRST_LENGTH, 2 * path.rungs_per_sweep)
-        first = PassState.start(seed, n_groups, length, 1, [np.zeros((0, 2))] * 2)
-        return cls(
-            seed,
-            path.name,
-            first,
-            Findings(Tally.blank(request.model.levels, n_populations)),
-            Outliers.none(),
-        )
+
+@stored("Ladder", "path planned length log_probability visit_fractions")
+@dataclass(frozen=True, eq=False)
+class Ladder:
+    """What a fit keeps of its passes, so that drawing states need not find it again."""
+
+    path: str
+    planned: list[Array]
+    length: int
+    log_probability: Array  # by level, as is the next
+    visit_fractions: Array  # of the records of a pass
 
 
-class Annealing:
-    """The schedule as a job for ``run_job``, whose unit of work is a stage."""
+def first_pass(path: Path, n_populations: int, seed: int) -> PassState:
+    n_groups = n_populations * path.population_size // path.group_size
+    length = max(FIRST_LENGTH, 2 * path.rungs_per_sweep)
+    return PassState.start(seed, n_groups, length, 1, [np.zeros((0, 2))] * 2)
+
+
+class Annealing(ABC, Generic[F]):
+    """A job for ``run_job``, whose unit of work is a stage. Subclasses say what it counts."""
 
     def __init__(
         self,
-        request: Request,
         paths: list[Path],
-        state: AnnealingState,
+        state: AnnealingState[F] | int,
         workers: Workers,
-        tol: float,
+        settings: Settings,
         max_steps: int,
     ) -> None:
-        """``paths`` are in order of preference, and the last one always works."""
-        self.request, self.model, self.paths, self.state = request, request.model, paths, state
-        self.workers, self.tol, self.max_steps = workers, tol, max_steps
-        self.symmetric, self.ranks = self.model.variables.symmetric, rank_levels(request.wanted)
-        self.folded_ranks = (
-            np.minimum(self.ranks, self.ranks[::-1]) if self.symmetric else self.ranks
+        """``paths`` are in order of preference. ``state`` is a checkpoint, or a new run's seed."""
+        self.paths, self.workers, self.settings, self.max_steps = (
+            paths,
+            workers,
+            settings,
+            max_steps,
         )
-        self._given = (
-            self.model.draw(np.random.default_rng(0), 0) if request.known is None else request.known
-        )
-        self._given_levels = self.model.levels_of(self._given)
+        self.tol, self.n_populations = settings.tol, settings.n_populations
+        if isinstance(state, int):
+            self.path, first = paths[0], first_pass(paths[0], self.n_populations, state)
+            state = AnnealingState(state, paths[0].name, first, self._blank(), Outliers.none())
+        self.state = state
         self._take_up_pass()
+
+    @abstractmethod
+    def _legs(self) -> list[Leg]: ...
+
+    @abstractmethod
+    def _blank(self, pooled_with: F | None = None) -> F:
+        """Return the findings of a pass that has not begun."""
+
+    @abstractmethod
+    def _collect(self, stage: Weighed, counts: bool) -> None: ...
+
+    @abstractmethod
+    def _judge(self, findings: F) -> tuple[float, float]:
+        """Return the widest spread of the populations, and the largest error that must meet tol."""
+
+    def _successor(self, spread: float) -> Path | None:
+        """Return the path to go on with, if this one has proved unfit."""
+        return None
+
+    def has_outgrown(self) -> bool:
+        """Say whether chains have met energies for which the findings have no place."""
+        return False
 
     @property
     def n_steps(self) -> int:
@@ -109,31 +143,21 @@ class Annealing:
         return self.state.error <= self.tol
 
     @property
-    def findings(self) -> Findings:
+    def findings(self) -> F:
         """Those of the last whole pass, if there is one."""
         return self.state.finished or self.state.running
 
-    def known(self) -> tuple[Array, Array]:
-        """Return the states that were given or have stood out, and their levels."""
-        if (met := self.state.outliers.states) is None:
-            return self._given, self._given_levels
-        met = met.astype(self._given.dtype)
-        return np.concatenate([self._given, met]), np.r_[
-            self._given_levels, self.model.levels_of(met)
-        ]
+    def ladder(self, log_probability: Array, visit_fractions: Array) -> Ladder:
+        state = self.state
+        length = state.agreed_length or state.pooled_length or state.current.length
+        return Ladder(state.path, state.current.planned, length, log_probability, visit_fractions)
 
-    def assess(self, findings: Findings) -> Assessment:
-        return assess(findings.tally, self.request, self.known()[1], not self.path.solutions_only)
-
-    def has_outgrown(self) -> bool:
-        """Say whether chains have met energies for which the model's levels have no place."""
-        parts = self.state.running.tally.parts
-        levels = self.model.levels
-        if parts is None or not self.state.n_steps:
-            return False
-        return levels.lie_outside(self._given_levels) or levels.are_outgrown(
-            parts[..., 2:], parts[..., :2]
-        )
+    def reasons_to_stop(self, wanted: Array | None = None) -> list[Diagnostic]:
+        """Return none if it has converged."""
+        spent: list[Diagnostic] = [budget_spent(self, self.settings, wanted)]
+        if self.state.promised_steps > self.max_steps:
+            spent.append(NextPassTooLong(self.state.promised_steps))
+        return [] if self.converged else spent
 
     def is_finished(self) -> bool:
         state = self.state
@@ -168,66 +192,45 @@ class Annealing:
         return done
 
     def _take_up_pass(self) -> None:
-        state, request = self.state, self.request
-        self.path = next(path for path in self.paths if path.name == state.path)
-        wanted = request.wanted | request.wanted[::-1] * self.symmetric
-        legs = Leg.toward(wanted, request.floors, self.symmetric or self.path.solutions_only)
-        self._pass = Pass(self.path, legs, state.current, self.workers, self._collect)
-        self._outgrown = not state.current.groups and self.has_outgrown()
-
-    def _collect(self, stage: Weighed, counts: bool) -> None:
         state = self.state
-        if counts:
-            state.running.add(stage, self.model.levels, self.folded_ranks, state.current.seed)
-        state.outliers.add(stage.record.trace)
+        self.path = next(path for path in self.paths if path.name == state.path)
+        self._pass = Pass(self.path, self._legs(), state.current, self.workers, self._collect)
+        self._outgrown = not state.current.groups and self.has_outgrown()
 
     def _end_pass(self) -> None:
         state, last = self.state, self.state.current
         state.n_passes += 1
         if state.pooled_length and state.finished:
             fraction = state.pooled_length / (state.pooled_length + last.length)
-            state.running.tally.absorb(state.finished.tally, fraction)
+            state.running.absorb(state.finished, fraction)
         state.pooled_length += last.length
         seed = int(np.random.default_rng([last.seed, 2]).integers(2**62))
-        n_populations = state.running.tally.visits.shape[1]
-        assessment = self.assess(state.running)
-        spread = assessment.spread
+        spread, error = self._judge(state.running)
         if self.path is not self.paths[-1] and (successor := self._successor(spread)):
             state.finished = state.running if successor.solutions_only else None
-            fresh = AnnealingState.start(self.request, successor, n_populations, seed)
-            state.path, state.current, state.running = fresh.path, fresh.current, fresh.running
+            self.path, state.path = successor, successor.name
+            state.current = first_pass(successor, self.n_populations, seed)
             state.n_passes = state.pooled_length = state.agreed_length = 0
             state.least_length, state.error = last.length * successor.solutions_only, math.inf
+            state.running = self._blank()
             self._take_up_pass()
             return
         if state.n_passes > 1 or state.finished is None:  # another path's pass beats a first one
             state.finished = state.running
         if spread <= MOST_SPREAD and state.n_passes > 1:
             state.agreed_length = state.agreed_length or last.length
-        state.error = math.inf if state.n_passes == 1 else assessment.error
+        state.error = math.inf if state.n_passes == 1 else error
         length = self._next_length(spread)
-        blank = Tally.blank(self.model.levels, n_populations)
         if length >= REPLACING_GROWTH * state.pooled_length:
-            state.running, state.pooled_length = Findings(blank), 0
-        else:
-            state.running = Findings(blank, copy.deepcopy(state.running.best), state.running.rank)
-        planned = ladder.plan(last.seen, by_level=not self.path.solutions_only)
+            state.pooled_length = 0
+        state.running = self._blank(state.running if state.pooled_length else None)
+        by_level = not (self.path.solutions_only or self.path.continuous)
+        planned = ladder.plan(last.seen, by_level)
         state.current = PassState.start(seed, last.n_groups, length, N_LOOKS, planned)
         state.promised_steps = (
             state.n_steps + sum(map(len, planned)) * length * self._pass.rung_steps
         )
         self._take_up_pass()
-
-    def _successor(self, spread: float) -> Path | None:
-        """Return the path to go on with, if this one has proved unfit."""
-        path, tally, last = self.path, self.state.running.tally, self.state.current
-        later = self.paths[self.paths.index(path) + 1 :]
-        sweeps = last.length / path.rungs_per_sweep  # of a segment
-        if path.solutions_only and not tally.visits.any() and sweeps >= SWEEPS_TO_GIVE_UP:
-            return next(each for each in later if not each.solutions_only)
-        variance = spread**2 * (MOST_SPREAD < spread < math.inf)
-        stuck = self.state.n_passes > 1 and variance * sweeps * len(last.seen[0]) > path.patience
-        return later[0] if stuck or tally.n_miscounted > MOST_MISCOUNTED * tally.n_records else None
 
     def _next_length(self, spread: float) -> int:
         state, last = self.state, self.state.current

@@ -33,8 +33,8 @@ MOST_SEGMENTS = 10_000
 
 class Leg(NamedTuple):
     sign: int  # of beta
-    last_level: int  # the wanted one that lies furthest this way
-    floor: float
+    last_level: float  # the wanted one that lies furthest this way
+    floor: float = -np.inf
 
     @classmethod
     def toward(cls, wanted: Array, floors: Floors, one_way: bool) -> list[Self]:
@@ -144,7 +144,10 @@ class Pass:
         start = seen[-1, ladder.END] if len(seen) else 0.0
         if len(seen) < len(planned):
             return start, planned[len(seen), ladder.END], planned[len(seen), ladder.WORTH]
-        return start, ladder.next_beta(seen), planned[-1, ladder.WORTH] if len(planned) else 1.0
+        end = ladder.next_beta(seen)
+        # A last segment that is a sliver would tell the next plan nothing.
+        end = self.path.coldest if end + (end - start) / 4 > self.path.coldest else end
+        return start, end, planned[-1, ladder.WORTH] if len(planned) else 1.0
 
     def _stages(self, count: int, start: float, end: float) -> list[Stage]:
         state, stages = self.state, []
@@ -165,11 +168,12 @@ class Pass:
 
         weights = np.exp(last.record.log_weights - last.record.log_weights.max(1, keepdims=True))
         levels = last.record.trace.levels
-        there = (levels >= 0) & (leg.sign * levels <= leg.sign * leg.last_level)
+        there = leg.sign * levels <= leg.sign * leg.last_level
+        there &= (levels >= 0) | self.path.continuous
         arrived = np.sum(weights * there) / weights.sum()
         done = state.counting and arrived >= ARRIVED
         state.counting = bool(state.counting or arrived >= COUNTABLE)
-        if not self.path.solutions_only:
+        if not (self.path.solutions_only or self.path.continuous):
             # ln Z + beta * <level> is the log probability of all the levels that are typical here.
             depth = last.log_partition + last.slope * np.average(levels, weights=last.weights)
             done = done or frozen or depth < leg.floor - 1

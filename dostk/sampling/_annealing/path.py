@@ -1,16 +1,17 @@
 """What annealing is handed: a family of distributions, and moves that leave each of them alone.
 
 At the inverse temperature beta, a state has the weight exp(-U(beta, state)) relative to the whole
-volume. Usually U is beta times the number of the state's level. A *rung* is one small change of
-beta, followed by some moves and a record of the levels.
+volume. Usually U is beta times the number of the state's level, or times a real loss that stands in
+its place. A *rung* is one small change of beta, followed by some moves and a record of the levels.
 """
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from dostk._simd.arrays import Array
+from dostk._simd.streams import make_streams
 
 
 class Trace(NamedTuple):
@@ -23,6 +24,8 @@ class Trace(NamedTuple):
     # Three rows: the lowest, the highest and the best-ranked state met; and scores, low for good.
     outliers: Array | None = None
     scores: Array | None = None
+    # If there is an observer: the rungs that it saw, and a list of what it saw of them.
+    seen: Any = None
 
 
 class Mover(Protocol):
@@ -47,7 +50,8 @@ class Path(ABC):
     # is counted, and a chain starts with the log weight ``-start_cost``.
     solutions_only = False
     start_cost = 0.0
-    coldest = np.inf  # the beta at which the path gives up
+    coldest = np.inf  # the beta at which the path ends, wherever its chains are
+    continuous = False  # whether the levels are real numbers, of which none is the lowest
     # The next path takes over if the variance of the log weights times the sweeps is larger.
     patience = np.inf
 
@@ -57,6 +61,10 @@ class Path(ABC):
 
     @abstractmethod
     def mover(self, states: Array) -> Mover: ...
+
+    def start_streams(self, rng: np.random.Generator) -> Array:
+        """Return what a group's mover carries from call to call, beside the states."""
+        return make_streams(rng)
 
     def decode(self, states: Array) -> Array:
         """Return a group's states as rows of the model's own."""

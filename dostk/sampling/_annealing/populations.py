@@ -12,7 +12,7 @@ import numpy as np
 
 from dostk._io.schema import stored
 from dostk._simd.arrays import Array
-from dostk._simd.streams import make_streams, resample
+from dostk._simd.streams import resample
 from dostk.sampling._annealing.path import Mover, Path, Trace
 
 # A population is resampled when its effective size falls below this fraction of its chains.
@@ -32,7 +32,7 @@ class Group:
     @classmethod
     def start(cls, path: Path, rng: np.random.Generator) -> Self:
         log_weights = np.full(path.group_size, -path.start_cost)
-        return cls(path.draw(rng), make_streams(rng), log_weights, int(rng.integers(2**62)))
+        return cls(path.draw(rng), path.start_streams(rng), log_weights, int(rng.integers(2**62)))
 
 
 class Stage(NamedTuple):
@@ -93,6 +93,7 @@ def side_by_side(records: list[Record]) -> Record:
         return None if arrays[0] is None else np.concatenate(arrays, axis)  # type: ignore[arg-type]
 
     traces, log_weights, states = zip(*records, strict=True)
-    *by_rung, outliers, scores = zip(*traces, strict=True)
-    trace = Trace._make([*(join(each, 1) for each in by_rung), join(outliers, 0), join(scores, 0)])
+    *by_rung, outliers, scores, seen = zip(*traces, strict=True)
+    rest = join(outliers, 0), join(scores, 0), seen[0] and seen  # by group
+    trace = Trace._make([*(join(each, 1) for each in by_rung), *rest])
     return Record(trace, np.concatenate(log_weights, 1), join(states, 0))

@@ -13,8 +13,9 @@ import numpy as np
 
 from dostk._density.levels import Levels
 from dostk._io.schema import stored
-from dostk._simd.arrays import Array
+from dostk._simd.arrays import LANES, Array
 from dostk.sampling._annealing.populations import Record
+from dostk.sampling._observing import add_seen
 
 
 class Weighed(NamedTuple):
@@ -26,10 +27,10 @@ class Weighed(NamedTuple):
     log_partition: float  # at that beta
     worth: float  # by which the weights were multiplied
     record: Record
+    betas: Array  # of the records
 
     @classmethod
     def of(cls, record: Record, betas: Array, solutions_only: bool, worth: float) -> Self:
-        """``betas`` are those of the records."""
         levels, excess = record.trace.levels, record.trace.excess
         slope, log_weights = 0.0, record.log_weights
         if not solutions_only:
@@ -39,11 +40,13 @@ class Weighed(NamedTuple):
         log_partition = float(top + np.log(np.exp(log_weights - top).mean()))
         log_weights = log_weights - log_partition + (0 if excess is None else excess)
         # Even the lightest visit shows that its level was found.
-        weights = worth * np.exp(np.clip(log_weights, -300, 300)) * (levels >= 0)
-        return cls(np.maximum(levels, 0), weights, slope, log_partition, worth, record)
+        weights = worth * np.exp(np.clip(log_weights, -300, 300))
+        if solutions_only:
+            levels, weights = np.maximum(levels, 0), weights * (levels >= 0)
+        return cls(levels, weights, slope, log_partition, worth, record, betas)
 
 
-@stored("AnnealedTally", "visits log_expected parts n_records n_miscounted")
+@stored("AnnealedTally", "visits log_expected parts n_records n_miscounted observed")
 @dataclass(eq=False)
 class Tally:
     visits: Array  # (n_levels, n_populations), weighted
@@ -51,6 +54,7 @@ class Tally:
     parts: Any  # as in a Measurement, or None
     n_records: int = 0
     n_miscounted: int = 0  # records at which a rounded U had another level in mind
+    observed: Any = None  # the sums of an Observer
 
     @classmethod
     def blank(cls, levels: Levels, n_populations: int) -> Self:
@@ -77,6 +81,13 @@ class Tally:
             _add_at(self.parts, places, stage.weights * from_middle)
             _add_at(self.parts, places + 1, stage.weights * from_middle * from_middle)
             _add_at(self.parts, places + 2 + populations, stage.weights)
+        for group, (rungs, views) in enumerate(trace.seen or ()):
+            chains = slice(group * LANES, (group + 1) * LANES)
+            replicas, weights = (
+                np.tile(populations[chains], len(rungs)),
+                stage.weights[rungs, chains],
+            )
+            add_seen(self.observed, views, replicas, weights.ravel())
 
     def absorb(self, earlier: Self, fraction: float) -> None:
         """Make each estimate a weighted mean, of which the ``earlier`` tally's is this fraction.
@@ -87,6 +98,8 @@ class Tally:
         self.visits = (1 - fraction) * self.visits + factors[:, None] * earlier.visits
         if self.parts is not None:
             self.parts = (1 - fraction) * self.parts + factors[:, None, None] * earlier.parts
+        if self.observed is not None:
+            self.observed += earlier.observed  # they give ratios, which any weights leave right
 
     def log_estimates(self, symmetric: bool) -> Array:
         """Return each population's log probability of each level."""

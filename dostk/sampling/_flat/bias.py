@@ -48,9 +48,16 @@ def design_bias(histogram: Histogram, model: Model, tuning: Tuning, cells: Array
     effort = variables.split(frozen - tuning.slowness_power * np.log(mobility))
     density = variables.split(histogram.log_density)
 
-    levels = _level_bias(density[0], effort[0], slice(low, high + 1), rarest)
+    # A level in the upper tail that looks common by chance would be a hole between steep biases,
+    # where no walker goes to correct it. So that tail is favoured little beyond its floor.
+    upper = np.arange(len(by_level))[:, None] > quantile(by_level, 0.5)
+    deepest_level = np.where(upper, max(rarest, tuning.floors.above_bulk - 1), rarest)
+    levels = _level_bias(density[0], effort[0], slice(low, high + 1), deepest_level)
     levels = _confined(levels, density[0], values)
-    levels = np.logaddexp(levels, math.log(tuning.bulk_effort * (high - low + 1)))
+    # On a grid that is mostly empty, the bulk would otherwise take nearly all the time.
+    found = np.flatnonzero(by_level > -np.inf)
+    n_levels = (high - low + 1) * min(2 * len(found) / (np.ptp(found) + 1), 1)
+    levels = np.logaddexp(levels, math.log(tuning.bulk_effort * n_levels))
     parts: list[Array] = []
     for index in range(1, len(density)):
         if leads_up(index) and variables.symmetric:
@@ -73,14 +80,14 @@ def design_bias(histogram: Histogram, model: Model, tuning: Tuning, cells: Array
     return np.concatenate([levels, guides]).astype(np.float32).ravel()
 
 
-def _level_bias(density: Array, effort: Array, flat: slice, rarest: float) -> Array:
+def _level_bias(density: Array, effort: Array, flat: slice, rarest: Array) -> Array:
     """Flatten some levels. The others take the nearest weight, so the walk thins out there."""
     found, inside = density > -np.inf, np.zeros(density.shape, bool)
     inside[flat] = True
     depth = np.maximum(density, rarest)
     weights = effort - depth
     distance, near = nearest(found & inside)
-    bonus = np.minimum(UNSEEN_BONUS * np.minimum(distance, 2), depth[near] - rarest)
+    bonus = np.minimum(UNSEEN_BONUS * np.minimum(distance, 2), (depth - rarest)[near])
     guess = weights[near] + bonus * inside
     return np.where(found, np.minimum(weights, guess), guess)
 

@@ -56,15 +56,15 @@ def pooled(pool: Pool | None, log_probabilities: Array | None, trips: Array) -> 
     """Add a stretch. Where it made few round trips, their number would go with its error."""
     if log_probabilities is None:
         return pool
-    n_lanes = log_probabilities.shape[1] - 1
+    cells = np.flatnonzero(2 * trips >= log_probabilities.shape[1] - 1)
     with np.errstate(invalid="ignore"):
-        enough = (2 * trips >= n_lanes) & (jackknife(log_probabilities)[1] < LARGEST_POOLED)
-    trips = trips * enough
-    weighted = log_probabilities + np.log(np.maximum(trips, 1))[:, None]
-    terms = np.where(enough[:, None], weighted, -np.inf)
-    if pool is None:
-        return Pool(terms, trips)
-    return Pool(np.logaddexp(pool.log_sums, terms), pool.trips + trips)
+        cells = cells[jackknife(log_probabilities[cells])[1] < LARGEST_POOLED]
+    pool = pool or Pool(np.full(log_probabilities.shape, -np.inf), np.zeros_like(trips))
+    log_sums, all_trips = pool.log_sums.copy(), pool.trips.copy()
+    weighted = log_probabilities[cells] + np.log(trips[cells])[:, None]
+    log_sums[cells] = np.logaddexp(log_sums[cells], weighted)
+    all_trips[cells] += trips[cells]
+    return Pool(log_sums, all_trips)
 
 
 def count_trips(blocks: list[Block], variables: CollectiveVariables) -> Array:
@@ -76,19 +76,24 @@ def reweight(
 ) -> tuple[Array | None, tuple[int, ...]]:
     """Return log probabilities from all lanes and then without each; or else the windows' gaps."""
     count = variables.n_energy_cells
-    visits = leave_one_out(np.concatenate([block.visits[:, :count] for block in blocks], axis=2))
-    joined = visits.sum(axis=0)
+    visits = np.concatenate([block.visits[:, :count] for block in blocks], axis=2)
+    joined = visits[0]
     if len(outside) > 1:
-        joined, gaps = windows.join(blocks, visits, outside)
+        joined, gaps = windows.join(blocks, leave_one_out(visits), outside)
         if gaps:
             return None, gaps
-    level_bias = bias[:count, None].astype(np.float64)
+    # Early in a deep run, few cells have been visited.
+    cells = np.flatnonzero(variables.fold(joined.any(axis=1)))
+    joined, level_bias = joined[cells], bias[cells, None].astype(np.float64)
+    joined = joined if len(outside) > 1 else leave_one_out(joined)
     if variables.symmetric:
-        level_bias = np.logaddexp(level_bias, level_bias[::-1])
+        joined, level_bias = joined + joined[::-1], np.logaddexp(level_bias, level_bias[::-1])
+    result = np.full((count, joined.shape[1]), -np.inf)
     with np.errstate(divide="ignore", invalid="ignore"):
-        log_weights = np.log(variables.fold(joined)) - level_bias
-        log_weights -= log_weights.max(axis=0)
-        return log_weights - np.log(np.exp(log_weights).sum(axis=0)), ()
+        log_weights = np.log(joined) - level_bias
+        log_weights -= log_weights.max(axis=0, initial=-np.inf)
+        result[cells] = log_weights - np.log(np.exp(log_weights).sum(axis=0))
+    return result, ()
 
 
 def estimate_from(

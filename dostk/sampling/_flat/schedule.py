@@ -1,5 +1,7 @@
 """The adaptive schedule from end to end: run the walk, and hand over what it has measured."""
 
+from functools import partial
+
 import numpy as np
 
 from dostk._density.diagnostics import Diagnostic, SeparateWindows
@@ -14,7 +16,7 @@ from dostk.sampling._flat.state import AdaptiveState
 from dostk.sampling._flat.tuning import Tuning
 from dostk.sampling._flat.walk import AdaptiveWalk
 from dostk.sampling._lanes._constants import N_KEPT
-from dostk.sampling._lanes.block import NO_RANK
+from dostk.sampling._lanes.block import NO_RANK, Block
 from dostk.sampling._model import Model
 from dostk.sampling._schedule import MAX_WALKER_BYTES, Request, budget_spent, resume_and_run
 from dostk.sampling._settings import Settings
@@ -34,8 +36,13 @@ def run_adaptive(request: Request, settings: Settings) -> Measurement:
             return AdaptiveWalk(model, tuning, state, workers, settings.tol, budget, request.known)
 
         fresh = AdaptiveState.start(model, request.wanted, *shape, rng)
-        walk, resumed = resume_and_run(make_walk, fresh, request, shape, settings, workers.remote)
-    stopped: list[Diagnostic] = [] if walk.converged else [budget_spent(walk, request, settings)]
+        key = partial(request.checkpoint_key, shape, settings.random_state)
+        walk, resumed = resume_and_run(
+            make_walk, fresh, key, settings, workers.remote, request.first_slice
+        )
+    stopped: list[Diagnostic] = (
+        [] if walk.converged else [budget_spent(walk, settings, request.wanted)]
+    )
     return _measurement(walk, stopped, resumed, choosing)
 
 
@@ -75,11 +82,19 @@ def _measurement(
         deviations=estimate.deviations,
         cell_deviations=estimate.cell_deviations,
         parts=estimate.parts,
+        observed=_all_observed(state.blocks),
         n_seen=_count_seen(walk, log_probability, best),
         extremes=np.concatenate([*extremes, state.known.outermost(shape[1])]) if extremes else None,
         strays=model.levels.strays(np.asarray(latest.parts)) if walk.has_outgrown() else None,
         memory=Learned.of(model, state),
     )
+
+
+def _all_observed(blocks: list[Block]) -> Array | None:
+    if blocks[0].observed is None:
+        return None
+    moments = np.sum([block.observed[..., LANES:] for block in blocks], axis=0)
+    return np.concatenate([*(block.observed[..., :LANES] for block in blocks), moments], axis=2)
 
 
 def _count_seen(walk: AdaptiveWalk, log_probability: Array, best_states: Array) -> Array:

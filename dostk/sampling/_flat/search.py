@@ -4,6 +4,8 @@ It keeps no balance and never returns to a state, so it finds many times more ra
 proposal than the walk, and other ones. What it finds is known from then on; it counts nothing.
 """
 
+import math
+
 import numpy as np
 
 from dostk._density.floors import Floors
@@ -27,6 +29,8 @@ N_STAGES, LEAST_WIDTH = 48, 192
 # The queue holds enough states for this many stages.
 QUEUED_STAGES = 2
 HASH_BITS = 40
+# There is no search where as many plain guesses as the walk has made would hit every cell so often.
+EASY_HITS = 4
 MOST_NOTES, NOTED_BYTES = 256, 2**16
 
 
@@ -48,6 +52,10 @@ def search(model: Model, floors: Floors, state: AdaptiveState, n_steps: int) -> 
     density = state.histogram.log_density[: variables.n_energy_cells]
     wanted = (state.wanted | state.wanted[::-1] if variables.symmetric else state.wanted).ravel()
     above_floors = ~floors.beyond(density, variables.n_values)
+    # An unseen cell may hold a single state.
+    rarest = max(density[above_floors].min(), -model.log_volume or -math.inf)
+    if n_steps * math.exp(rarest) > EASY_HITS:
+        return known
     listed = listed_cells(density, model) & above_floors
     commonness = _commonness(state, wanted & above_floors)
 

@@ -171,4 +171,5 @@ class AdaptiveState:
             ranks=ranks.astype(np.int32).ravel(),
             keep_weights=np.exp(bias.min(axis=1, keepdims=True) - bias).ravel(),
             jumps=self.known.jumps(listed_cells(density.ravel(), model), walled, self.approximate),
+            frozen=self.phase != "learning",
         )

@@ -22,7 +22,7 @@ def advance(
         walk_in_windows(model, block, tables, first, count)
     else:
         walkers = kept or model.walkers(block.states[0], tables.approximate)
-        walkers.walk(block, tables, 0, first, count)
+        block.walk(model, walkers, tables, 0, first, count)
     return block
 
 

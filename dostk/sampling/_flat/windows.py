@@ -97,7 +97,8 @@ def walk_in_windows(model: Model, block: Block, tables: Tables, first: int, coun
     while first < stop:
         length = min(stop - first, interval - first % interval)
         for window, states in enumerate(block.states):
-            model.walkers(states, tables.approximate).walk(block, tables, window, first, length)
+            walkers = model.walkers(states, tables.approximate)
+            block.walk(model, walkers, tables, window, first, length)
         first += length
         if first % interval == 0:
             _exchange(block, tables.bias, first // interval)

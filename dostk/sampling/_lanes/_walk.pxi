@@ -102,66 +102,100 @@ cdef inline void draw_chances(Chance* chances, int count, Stream* shared_stream)
     The rule is the same in both directions, which keeps detailed balance.
     """
     cdef Stream stream = shared_stream[0]
+    cdef vfloat[<int>LONGEST_PARTIAL_SWEEP] wholes
     cdef vint bits
     cdef int index
     for index in range(count):
         bits = random_bits(&stream)
-        chances[index].least_gain = f_log(to_uniform(bits))
+        chances[index].least_gain = to_uniform(bits)
         chances[index].least_change = f_select(
             v_less(v_set(0), v_and(bits, v_set(3))), f_set(-1), f_set(0.5)
         )
     shared_stream[0] = stream
+    # One loop would be too long for the processor to work on several turns of it at once.
+    for index in range(count):
+        split_log(&chances[index].least_gain, wholes + index)
+    for index in range(count):
+        chances[index].least_gain = finish_log(chances[index].least_gain, wholes[index])
 
 
-cdef int partial_sweep(
-    Model* model, const Walk* walk, Stream* stream, const int32_t* plan, vint* shared_second,
-    vint* shared_moves, const float* beta,
+# What a partial sweep carries from one move to the next.
+cdef struct Metropolis:
+    Variable variable
+    const float* bias
+    const float* beta  # if not NULL, the weight is exp(-beta * cost) in place of exp(bias)
+    bint by_level
+    int32_t n_values
+    Stream* stream
+    vint start, second, n_moves
+    vfloat current  # the log weight
+
+
+cdef inline Metropolis begin_metropolis(
+    Model* model, const Walk* walk, Stream* stream, vint second, const float* beta
+) noexcept nogil:
+    cdef Metropolis rule
+    rule.variable, rule.stream = variable_of_lanes(walk), stream
+    rule.bias, rule.beta, rule.by_level = walk.bias, beta, walk.by_level
+    rule.n_values, rule.second, rule.n_moves = walk.n_values, second, v_set(0)
+    rule.start, rule.current = v_set(0), f_set(0)
+    if beta == NULL:
+        rule.current = f_gather(walk.bias, v_load(walk.cell))
+    else:
+        rule.start = model_cost(model, &rule.variable.guide)
+        if walk.by_level:
+            rule.start = cell_of(&rule.variable, rule.start, second, 1)
+    return rule
+
+
+cdef inline vfloat log_weight(const Metropolis* rule, vint cost, vint second) noexcept nogil:
+    if rule.beta == NULL:
+        return f_gather(rule.bias, cell_of(&rule.variable, cost, second, rule.n_values))
+    if rule.by_level:
+        cost = cell_of(&rule.variable, cost, second, 1)
+    return f_mul(f_from_int(v_sub(rule.start, cost)), f_set(rule.beta[0]))
+
+
+cdef inline vmask is_accepted(const Chance* chance, vfloat gain, vfloat log_ratio) noexcept nogil:
+    return m_and(
+        f_less(f_sub(chance.least_gain, log_ratio), gain), f_less(chance.least_change, f_abs(gain))
+    )
+
+
+cdef inline void offer(
+    Model* model, Cursor* cursor, Metropolis* rule, Py_ssize_t site, const Chance* chance
+) noexcept nogil:
+    cdef Proposal proposal
+    proposal.stream, proposal.second, proposal.log_ratio = rule.stream, rule.second, f_set(0)
+    cdef vint cost = model_propose(model, cursor, site, &rule.variable.guide, &proposal)
+    cdef vfloat proposed = log_weight(rule, cost, proposal.second)
+    cdef vmask accepted = is_accepted(chance, f_sub(proposed, rule.current), proposal.log_ratio)
+    rule.current = f_select(accepted, proposed, rule.current)
+    rule.second = v_select(accepted, proposal.second, rule.second)
+    rule.n_moves = v_select(accepted, v_add(rule.n_moves, v_set(1)), rule.n_moves)
+    model_commit(model, cursor, site, accepted)
+
+
+cdef inline int partial_sweep(
+    Model* model, const Walk* walk, Stream* stream, const int32_t* plan, vint* second,
+    vint* n_moves, const float* beta, bint interleaved,
 ) except -1 nogil:
     """Offer a move at each site of ``plan``, and count those accepted.
 
-    With ``beta``, the weight of a state is exp(-beta * cost) in place of exp(bias).
+    ``interleaved`` takes every other site, and then the rest.
     """
     cdef Chance[<int>LONGEST_PARTIAL_SWEEP] chances
-    cdef const Chance* chance = chances
-    cdef Variable variable = variable_of_lanes(walk)
+    cdef Metropolis rule = begin_metropolis(model, walk, stream, second[0], beta)
     cdef Cursor cursor
-    cdef Proposal proposal
-    cdef vfloat current = f_set(0), proposed, gain
-    cdef vint second = shared_second[0], n_moves = v_set(0), start = v_set(0), cost
-    cdef vmask accepted
-    cdef const float* bias = walk.bias
-    cdef int32_t n_values = walk.n_values
-    cdef Py_ssize_t site
-
-    if beta == NULL:
-        current = f_gather(bias, v_load(walk.cell))
-    else:
-        start = model_cost(model, &variable.guide)
-        if walk.by_level:
-            start = cell_of(&variable, start, second, 1)
-    draw_chances(chances, plan[1], stream)
-    proposal.stream = stream
-    model_begin(model, &cursor, plan, &variable.guide)
-    for site in range(plan[0], plan[0] + plan[1]):
-        proposal.second, proposal.log_ratio = second, f_set(0)
-        cost = model_propose(model, &cursor, site, &variable.guide, &proposal)
-        if beta == NULL:
-            proposed = f_gather(bias, cell_of(&variable, cost, proposal.second, n_values))
-        else:
-            if walk.by_level:
-                cost = cell_of(&variable, cost, second, 1)
-            proposed = f_mul(f_from_int(v_sub(start, cost)), f_set(beta[0]))
-        gain = f_sub(proposed, current)
-        accepted = m_and(
-            f_less(f_sub(chance.least_gain, proposal.log_ratio), gain),
-            f_less(chance.least_change, f_abs(gain)),
-        )
-        chance += 1
-        current = f_select(accepted, proposed, current)
-        second = v_select(accepted, proposal.second, second)
-        n_moves = v_select(accepted, v_add(n_moves, v_set(1)), n_moves)
-        model_commit(model, &cursor, site, accepted)
-    shared_second[0], shared_moves[0] = second, n_moves
+    cdef Py_ssize_t index, place, first = plan[0], count = plan[1]
+    draw_chances(chances, count, stream)
+    model_begin(model, &cursor, plan, &rule.variable.guide)
+    for index in range(count):
+        place = index
+        if interleaved:
+            place = 2 * index if 2 * index < count else (2 * index - count) | 1
+        offer(model, &cursor, &rule, first + place, chances + index)
+    second[0], n_moves[0] = rule.second, rule.n_moves
     return model_end(model, &cursor)
 
 

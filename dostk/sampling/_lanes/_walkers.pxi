@@ -17,6 +17,10 @@ cdef class BaseWalkers:
     cdef const int32_t[:, ::1] variables
     cdef int32_t n_values
     cdef bint pair_moves
+    cdef state_t[:, :, ::1] frames
+    cdef int32_t[:, ::1] frame_costs
+    cdef int64_t interval  # between frames, or 0
+    cdef Py_ssize_t n_frames
 
     def __init__(
         self, model, state_t[:, ::1] states not None, const int32_t[:, ::1] variables not None
@@ -107,6 +111,33 @@ cdef class BaseWalkers:
         with nogil:
             model_refresh(&self.model)
 
+    def film(
+        self, state_t[:, :, ::1] frames not None, int32_t[:, ::1] costs not None, int64_t interval
+    ):
+        """Let the next ``walk`` or ``cool`` copy the states and their costs, while there is room.
+
+        It does so after each partial sweep or rung that completes an ``interval`` of them.
+        ``frames`` has the shape (n_sites, n_frames, 16).
+        """
+        expect(len(frames) == len(self.states) and frames.shape[1] == len(costs), "frames")
+        expect(frames.shape[2] == costs.shape[1] == LANES and interval > 0, "frames")
+        self.frames, self.frame_costs, self.interval, self.n_frames = frames, costs, interval, 0
+
+    cdef void take_frame(self, int64_t n_done) noexcept nogil:
+        cdef Variable energy
+        cdef Py_ssize_t site
+        if n_done % self.interval:
+            return
+        if self.n_frames < self.frame_costs.shape[0]:
+            energy = variable_number(&self.variables[0, 0], 0)
+            v_store(&self.frame_costs[self.n_frames, 0], model_cost(&self.model, &energy.guide))
+            for site in range(self.states.shape[0]):
+                memcpy(&self.frames[site, self.n_frames, 0], &self.states[site, 0],
+                       LANES * sizeof(state_t))
+            self.n_frames += 1
+        if self.n_frames == self.frame_costs.shape[0]:
+            self.interval = 0
+
     def scout(self, uint32_t[:, ::1] seeds not None, float beta, int64_t first, int64_t count):
         """Make partial sweeps with the weight exp(-beta * cost)."""
         expect(seeds.shape[0] == 4 and seeds.shape[1] == LANES, "random streams")
@@ -139,6 +170,8 @@ cdef class BaseWalkers:
             for rung in range(1, costs.shape[0]):
                 self.sweep_at(&seeds[0, 0], betas[rung - 1], True, first, length)
                 first += length
+                if self.interval:
+                    self.take_frame(first // length)
                 v_store(&costs[rung, 0], model_cost(&self.model, &energy.guide))
                 v_store(levels, cell_of(&energy, v_load(&costs[rung, 0]), v_set(0), 1))
                 lanes[0] = lanes[1] = lanes[2] = -1
@@ -165,7 +198,10 @@ cdef class BaseWalkers:
         walk.bias, walk.n_values, walk.by_level = NULL, 1, by_level
         v_store(energy_only, v_set(0))
         for index in range(first, first + count):
-            partial_sweep(&self.model, &walk, &stream, self.plan(index), &second, &n_moves, &beta)
+            if by_level:
+                self.sweep(&walk, &stream, self.plan(index), &second, &n_moves, &beta)
+            else:  # what scouts find names a checkpoint, so their moves must never change
+                BaseWalkers.sweep(self, &walk, &stream, self.plan(index), &second, &n_moves, &beta)
         store_stream(seeds, &stream)
         return 0
 
@@ -201,9 +237,20 @@ cdef class BaseWalkers:
                 if self.pair_moves and index // n_plans % 2:
                     pair_sweep(model, &walk, &stream, plan, &n_moves)
                 else:
-                    partial_sweep(model, &walk, &stream, plan, &second, &n_moves, NULL)
+                    self.sweep(&walk, &stream, plan, &second, &n_moves, NULL)
                 observe(model, &walk, &stream, second, n_moves, plan[1])
+                if self.interval:
+                    self.take_frame(index + 1)
         store_stream(&seeds[0, 0], &stream)
+
+    cdef int sweep(
+        self, const Walk* walk, Stream* stream, const int32_t* plan, vint* second, vint* n_moves,
+        const float* beta,
+    ) except -1 nogil:
+        """Make a partial sweep. A kernel may override this with a faster one."""
+        if beta == NULL:  # the compiler makes a loop for each case
+            return partial_sweep(&self.model, walk, stream, plan, second, n_moves, NULL, False)
+        return partial_sweep(&self.model, walk, stream, plan, second, n_moves, beta, False)
 
     cdef const int32_t* plan(self, int64_t index) noexcept nogil:
         return &self.plans[index % self.plans.shape[0], 0]
@@ -218,7 +265,7 @@ cdef class BaseWalkers:
         cdef const int32_t[::1] landmarks = tables.landmarks, ranks = tables.ranks
         walk.variables, walk.n_variables = &self.variables[0, 0], self.variables.shape[0]
         walk.states, walk.n_sites = &self.states[0, 0], self.states.shape[0]
-        walk.n_values = self.n_values
+        walk.n_values, walk.by_level = self.n_values, False
         walk.n_energy_cells = (self.variables[0, <int>LAST] + 1) * self.n_values
         expect(0 <= window < bias.shape[0] and bias.shape[1] == self.n_cells(), "a bias")
         expect(len(keep_weights) == len(landmarks) == len(ranks) == walk.n_energy_cells, "tables")

@@ -1,5 +1,6 @@
 """A block of walkers: all its state as plain arrays, and the tables that it walks by."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,9 +11,15 @@ from dostk._simd.arrays import LANES, Array
 from dostk._simd.streams import make_streams
 from dostk.sampling._lanes._constants import N_KEPT
 from dostk.sampling._lanes.variables import CollectiveVariables
-from dostk.sampling._model import Model
+from dostk.sampling._model import Model, Walkers
+from dostk.sampling._observing import add_seen, blank_film, most_frames
 
 NO_RANK = 2**30
+# While it learns, a walker's first work goes unobserved: the rounds are too short for a batch.
+UNOBSERVED_WORK, EARLY_FRAMES, EARLY_HASTE = 10**7, 512, 48
+# What was observed under earlier biases may not be in equilibrium. It counts for so little that it
+# matters only on levels which have nothing else.
+OBSERVED_MEMORY = 0.01
 
 
 class Jumps(NamedTuple):
@@ -36,6 +43,7 @@ class Tables(NamedTuple):
     ranks: Array  # walkers keep states from the level of lowest rank that they see
     keep_weights: Array
     jumps: Jumps | None
+    frozen: bool = False  # whether the bias is meant to stay
 
 
 @stored(
@@ -43,7 +51,7 @@ class Tables(NamedTuple):
     "states streams exchange_seed variable cell energy_cell visit_weight passed",
     "excursion replica stamps",
     "kept kept_rank kept_mass visits moves trips miscounted",
-    "part_visits part_moments extremes extreme_costs noted notes",
+    "part_visits part_moments extremes extreme_costs noted notes observed",
 )
 @dataclass(eq=False)
 class Block:
@@ -81,6 +89,7 @@ class Block:
     # Unknown states of listed cells, for the search; None until there has been one.
     noted: Any = None  # (n_notes, n_sites)
     notes: Any = None  # (n_notes, 4): the cell or -1, and the lane, replica and excursion
+    observed: Any = None  # the sums of the model's observer, if it had one at the start
 
     @classmethod
     def start(cls, model: Model, n_windows: int, rng: np.random.Generator) -> "Block":
@@ -113,12 +122,43 @@ class Block:
             block.part_moments = np.zeros((variables.n_levels, variables.n_parts, 2))
             block.extremes = states[0, :2].copy()
             block.extreme_costs = np.array([2**31 - 1, -(2**31)], np.int32)
+        if model.observer is not None:
+            block.observed = model.observer.blank(model.levels, LANES)
         return block
+
+    def walk(
+        self, model: Model, walkers: Walkers, tables: Tables, window: int, first: int, count: int
+    ) -> None:
+        """Advance a window by ``count`` partial sweeps, from number ``first`` on."""
+        stop, steps = first + count, model.n_sites / len(model.sweep)
+        if self.observed is None or model.observer is None:
+            return walkers.walk(self, tables, window, first, count)
+        start = 0 if tables.frozen else math.ceil(UNOBSERVED_WORK / (steps * model.pacing_cost))
+        while first < stop:
+            end, n_frames = min(start, stop), 0
+            if first >= start:
+                # A short run has few rounds to look at, so early frames follow each other closely.
+                early, usual = (
+                    2 ** (first // EARLY_FRAMES).bit_length(),
+                    model.frame_interval(steps),
+                )
+                dense = early * max(usual // EARLY_HASTE, 1)
+                interval, until = (dense, early * EARLY_FRAMES) if dense < usual else (usual, stop)
+                end = min((first // interval + most_frames(model.n_sites)) * interval, until, stop)
+                n_frames = end // interval - first // interval
+            if n_frames:
+                walkers.film(*(film := blank_film(model.n_sites, n_frames)), interval)
+            walkers.walk(self, tables, window, first, end - first)
+            if n_frames:
+                add_seen(self.observed, model.observe(*film), np.arange(n_frames * LANES) % LANES)
+            first = end
 
     def clear_tallies(self) -> None:
         for tally in (self.visits, self.moves, self.trips, self.miscounted):
             tally[...] = 0
         if self.part_visits is not None:
             self.part_visits[...] = self.part_moments[...] = 0
+        if self.observed is not None:
+            self.observed *= OBSERVED_MEMORY
         # Kept states stay until the next visit to their level replaces them.
         self.kept_mass *= 1e-30

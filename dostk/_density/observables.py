@@ -1,0 +1,94 @@
+"""Thermal averages of other functions of the state than its energy.
+
+The run gives each function's mean on each line of the spectrum, which no temperature changes. A
+thermal average weighs those by the lines' Gibbs weights, so its error has a part from each.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from dostk._density.levels import Levels
+from dostk._density.log_arrays import nearest
+from dostk._density.thermodynamics import Spectrum
+from dostk._io.schema import stored
+from dostk._simd.arrays import Array
+
+N_MOMENTS = 2
+# More levels than this are narrow enough to be observed whole, and not in parts.
+MOST_LEVELS_IN_PARTS = 1024
+
+
+def parts_observed(levels: Levels) -> int:
+    return max(levels.n_parts, 1) if levels.count <= MOST_LEVELS_IN_PARTS else 1
+
+
+class Averages(NamedTuple):
+    """Arrays by function and beta. ``deviations`` has each replica's part in the error."""
+
+    values: Array
+    deviations: Array
+    unseen: Array  # the error from lines on which hardly any state was observed
+
+
+@stored("Observables", "names means slopes deviations doubts")
+@dataclass(frozen=True, eq=False)
+class Observables:
+    """Arrays by function, and by line of a Spectrum."""
+
+    names: tuple[str, ...]
+    means: Array
+    slopes: Array  # against the energy within the line
+    deviations: Array  # with a last axis over the replicas
+    doubts: Array  # the error of a mean that rests on one replica or none, and otherwise 0
+
+    @classmethod
+    def of(cls, names: tuple[str, ...], sums: Array, levels: Levels, spectrum: Spectrum) -> Self:
+        """``sums`` are by value, cell and replica, as an Observer lays them out."""
+        by_replica, n_replicas = sums[..., :-N_MOMENTS], sums.shape[2] - N_MOMENTS
+        totals, width = by_replica.sum(axis=2), levels.width / parts_observed(levels)
+        middles = spectrum.energies if spectrum.ends is None else spectrum.ends.mean(axis=0)
+        own = np.clip((middles - levels.origin) // width, 0, sums.shape[1] - 1).astype(np.intp)
+        if not totals[0].any():
+            blank = np.zeros((len(names), len(own)))
+            return cls(names, blank + np.nan, blank, np.zeros((*blank.shape, n_replicas)), blank)
+        cells = nearest(totals[0] > 0)[1][0][own]
+        visits, counts = by_replica[0, cells], totals[0, cells]
+        means = totals[1:, cells] / counts
+        offset, square = sums[0, cells, -N_MOMENTS:].T / counts
+        variance = np.where(square - offset**2 > 4 + 1e-9 * square, square - offset**2, np.inf)
+        slopes = (sums[1:, cells, -N_MOMENTS] / counts - means * offset) / variance / levels.unit
+
+        # Each replica's part is the change that leaving it out would make.
+        others = counts[:, None] - visits
+        alone = (others.min(axis=1) <= 1e-9 * counts) | (cells != own)
+        surplus = by_replica[1:, cells] - means[..., None] * visits
+        deviations = (
+            surplus / np.where(alone[:, None], np.inf, others) * np.sqrt(1 - 1 / n_replicas)
+        )
+        doubts = alone * _scatter_nearby(means, np.linalg.norm(deviations, axis=2), alone)
+        if sums.shape[1] == levels.count and not levels.on_grid:  # a line is a part of its cell
+            centres = levels.origin + width * (cells + 0.5) + levels.unit * offset
+            means = means + slopes * np.clip(spectrum.energies - centres, -width, width)
+        return cls(names, means, slopes, deviations.astype(np.float32), doubts)
+
+    def at(self, spectrum: Spectrum, betas: Array) -> Averages:
+        weights, shifts = spectrum.gibbs(betas)
+        values = self.means @ weights.T + self.slopes @ (weights * shifts).T
+        deviations = []
+        for means, value, own in zip(self.means, values, self.deviations, strict=True):
+            pulls = weights * (means - value[:, None])
+            # A run that stopped early has further columns, for its bias.
+            deviations.append(pulls @ np.asarray(spectrum.deviations))
+            deviations[-1][:, : own.shape[1]] += weights @ own
+        return Averages(values, np.array(deviations), np.sqrt(self.doubts**2 @ weights.T**2))
+
+
+def _scatter_nearby(means: Array, errors: Array, alone: Array, reach: int = 8) -> Array:
+    """Guess how far single states lie from a line's mean, by how its neighbours differ."""
+    if alone.all():
+        return np.full(means.shape, 1e100)
+    padded = np.pad([means - errors, means + errors], ((0, 0), (0, 0), (reach, reach)), "edge")
+    lows, highs = np.lib.stride_tricks.sliding_window_view(padded, 2 * reach + 1, axis=2)
+    return (highs.max(axis=2) - lows.min(axis=2)) / 2

@@ -1,0 +1,175 @@
+"""The spectrum of a real loss, from weighted records of it, and what is read off that spectrum.
+
+A loss spans many orders of magnitude above a minimum that nobody knows beforehand, so no levels can
+be laid in advance. The records are instead sorted into narrow *lines* afterwards.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.utils import Bunch
+
+from dostk._density.density_of_states import DensityOfStates, with_spectrum
+from dostk._density.log_arrays import log_sum
+from dostk._density.populations import MOST_SPREAD, consensus
+from dostk._density.thermodynamics import Spectrum
+from dostk._simd.arrays import Array
+
+# No line holds more than this fraction of the records or, while they are few enough, spans more
+# than a nat of the weights.
+LINE_FRACTION, MOST_LINES = 1 / 2000, 20_000
+N_BETAS = 80
+# Bins are about this many nats apart, within limits on their number.
+BIN_NATS, N_BINS = 2.0, (16, 120)
+# The lowest bin holds this much of the weight at the coldest beta, the highest this much of all.
+LOWEST_BIN, HIGHEST_BIN = 0.3, 0.02
+# A learning coefficient has levelled off if the later slope is within this fraction, or errors.
+LEVEL_FRACTION, LEVEL_ERRORS = 0.02, 3.0
+
+
+class Sample(NamedTuple):
+    """Records that estimate the prior: within each population, their weights sum to about 1."""
+
+    energies: Array
+    populations: Array
+    log_weights: Array
+    log_rarity: Array  # by how much the run has favoured each energy; it falls as that rises
+
+
+def spectrum_of(sample: Sample, n_populations: int, coldest: float) -> tuple[Spectrum, float]:
+    """Return the lines, and the widest spread of the populations' ln Z up to ``coldest``."""
+    energies, variances, ends, entropy, fractions = _lines(sample, n_populations)
+
+    # A line has few records, so the populations are compared over the states of whole temperatures.
+    width = np.ptp(energies) + 1e-300
+    betas = np.geomspace(min(0.1 / width, coldest), coldest, N_BETAS) if coldest else np.zeros(1)
+    weights = _gibbs(energies, entropy, betas)
+    by_population = weights @ fractions
+    with np.errstate(divide="ignore"):
+        agreed = consensus(np.log(by_population * n_populations), normalise=False)
+    linear = np.linalg.norm(by_population - 1 / n_populations, axis=1)
+    widening = np.where(np.isfinite(agreed.se) & (linear > 1e-9), agreed.se / (linear + 1e-300), 1)
+
+    def by_line(values: Array) -> Array:
+        return np.interp(energies, (weights @ energies)[::-1], values[::-1])
+
+    entropy = entropy + by_line(agreed.log_probability)
+    entropy -= log_sum(entropy)
+    deviations = (fractions - 1 / n_populations) * by_line(widening)[:, None]
+    deviations -= np.exp(entropy) @ deviations
+    reliable = by_line(np.minimum(agreed.spread, 1e9)) <= MOST_SPREAD
+    se = np.where(reliable, np.linalg.norm(deviations, axis=1), np.inf)
+    lines = energies, entropy, se, deviations.astype(np.float32), variances, ends
+    return Spectrum(*lines, reach=(0.0, coldest)), float(agreed.spread.max())
+
+
+def _lines(sample: Sample, n_populations: int) -> tuple[Array, ...]:
+    """Return means, variances, ends, log probabilities, and each population's fraction of these."""
+    order = np.argsort(sample.energies, kind="stable")
+    energies, populations, log_weights, log_rarity = (each[order] for each in sample)
+    # Equal energies get their middle rank, so a value that many states share has a line of its own.
+    ranks = sum(np.searchsorted(energies, energies, side) for side in ("left", "right")) / 2
+    places = ranks / (LINE_FRACTION * len(energies))
+    places -= log_rarity * min(MOST_LINES / (np.ptp(log_rarity) + 1e-300), 1)
+    begins = np.diff(np.floor(places), prepend=-np.inf) != 0
+    starts, line = np.flatnonzero(begins), begins.cumsum() - 1
+
+    tops = np.maximum.reduceat(log_weights, starts)
+    weights = np.exp(log_weights - tops[line])
+    totals, above = np.bincount(line, weights), energies - energies[starts][line]
+    means = np.bincount(line, weights * above) / totals
+    variances = np.bincount(line, weights * (above - means[line]) ** 2) / totals
+    sums = np.bincount(line * n_populations + populations, weights, len(starts) * n_populations)
+    ends = energies[np.array([starts, np.r_[starts[1:], len(line)] - 1])]
+    fractions = sums.reshape(-1, n_populations) / totals[:, None]
+    return ends[0] + means, variances, ends, tops + np.log(totals / n_populations), fractions
+
+
+def _gibbs(energies: Array, entropy: Array, betas: Array) -> Array:
+    log_weights = entropy - betas[:, None] * (energies - energies[0])
+    weights = np.exp(log_weights - log_weights.max(axis=1, keepdims=True))
+    return weights / weights.sum(axis=1, keepdims=True)
+
+
+def least_energy(spectrum: Spectrum) -> float:
+    """Estimate the minimum, as if the volume above it were a power of the distance."""
+    beta = spectrum.reach[1]
+    weights = _gibbs(spectrum.energies, spectrum.entropy, np.array([beta]))[0]
+    mean = weights @ spectrum.energies
+    return float(min(mean - beta * weights @ (spectrum.energies - mean) ** 2, spectrum.energies[0]))
+
+
+def bin_losses(
+    spectrum: Spectrum, ends: tuple[float, float], n_weights: int, quantity: str
+) -> DensityOfStates:
+    """Sum the lines in bins that are even in ln(E - least E). Those outside ``ends`` are NaN."""
+    (lows, highs), entropy = np.asarray(spectrum.ends), spectrum.entropy
+    coldest = _gibbs(spectrum.energies, entropy, np.array([spectrum.reach[1]]))[0]
+    first = np.searchsorted(coldest.cumsum(), LOWEST_BIN)
+    last = max(np.searchsorted(np.exp(entropy).cumsum(), 1 - HIGHEST_BIN), first)
+    count = int(np.clip(-log_sum(entropy[: first + 1]) / BIN_NATS, *N_BINS))
+    origin, top = least_energy(spectrum), max(highs[-1], lows[0] + 1e-9 * (abs(lows[0]) or 1))
+    low, high = np.maximum(highs[[first, last]] - origin, 1e-12 * (top - origin))
+    # Edges lie between lines, so that no line is split.
+    starts = np.unique(np.r_[0, np.searchsorted(lows, origin + np.geomspace(low, high, count - 1))])
+    starts = starts[starts < len(lows)]
+    edges = np.r_[lows[0], (lows[starts[1:]] + highs[starts[1:] - 1]) / 2, top]
+
+    totals = np.logaddexp.reduceat(entropy, starts)
+    fractions = np.exp(entropy - np.repeat(totals, np.diff(np.r_[starts, len(entropy)])))
+    se = np.linalg.norm(np.add.reduceat(fractions[:, None] * spectrum.deviations, starts), axis=1)
+    se[np.logical_or.reduceat(np.isinf(spectrum.se), starts)] = np.inf
+    hidden = (edges[1:] < ends[0]) | (edges[:-1] > ends[1])
+    totals[hidden] = se[hidden] = np.nan
+    dos = DensityOfStates(
+        totals,
+        se,
+        n_weights,
+        energies=(edges[1:] + edges[:-1]) / 2,
+        bin_edges=edges,
+        log_volume=0.0,
+        quantity=quantity,
+        probably_too_low=np.isinf(se),
+    )
+    return with_spectrum(dos, spectrum)
+
+
+def log_probability_below(spectrum: Spectrum, energies: Array) -> Bunch:
+    """Return ln P(E <= energy) for each, with its error; -inf below all that was seen."""
+    lows, highs = (spectrum.energies,) * 2 if spectrum.ends is None else spectrum.ends
+    line = np.searchsorted(lows, energies, "right") - 1
+    seen, line = line >= 0, np.maximum(line, 0)
+    width = (highs - lows)[line]
+    part = np.divide(energies - lows[line], width, out=np.ones(len(line)), where=width > 0)
+    values, errors = np.full(len(line), -np.inf), np.full(len(line), np.inf)
+    for index in np.flatnonzero(seen):
+        terms = spectrum.entropy[: line[index] + 1].copy()
+        # A line's weight lies toward its top, as far as the volume grows across it.
+        growth = np.logaddexp(0, terms[-1] - log_sum(terms[:-1])) if line[index] else 1e-9
+        growth = float(np.clip(growth, 1e-9, 30))
+        terms[-1] += np.log(np.expm1(growth * np.clip(part[index], 1e-3, 1)) / np.expm1(growth))
+        values[index] = log_sum(terms)
+        weights = np.exp(terms - values[index])
+        if weights @ np.isinf(spectrum.se[: len(terms)]) < 1e-3:
+            errors[index] = np.linalg.norm(weights @ np.asarray(spectrum.deviations)[: len(terms)])
+    return Bunch(value=np.minimum(values, 0), se=errors)
+
+
+def learning_coefficient(spectrum: Spectrum, beta: float) -> Bunch:
+    """Return the slope of the mean energy against 1 / beta over the last decade, and its error.
+
+    ``later`` is the slope over the second half of that decade.
+    """
+    betas = beta * np.array([0.1, 0.1**0.5, 1])
+    means, deviations = spectrum.mean_energies(betas)
+    steps = 1 / betas[:2] - 1 / beta
+    value, later = (means[:2] - means[2]) / steps
+    parts = (deviations[:2] - deviations[2]) / steps[:, None]
+    measured = np.isfinite(spectrum.thermodynamics(betas).energy_se).all()
+    allowed = max(LEVEL_FRACTION * abs(value), LEVEL_ERRORS * np.linalg.norm(parts[0] - parts[1]))
+    return Bunch(
+        value=float(value),
+        se=float(np.linalg.norm(parts[0])) if measured else np.inf,
+        later=float(later),
+        levelled_off=bool(measured and abs(later - value) <= allowed),
+    )
