@@ -2,22 +2,25 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from joblib import Parallel, delayed
+from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Bunch
 
 from dostk._density.density_of_states import DensityOfStates
 from dostk._runtime.parallel import count_jobs
+from dostk._simd.arrays import Array
 from dostk._simd.streams import RandomState, make_generator
 from dostk._validation.checks import check_int
 from dostk._validation.warning import warn
 
 MOST_WARNINGS = 5
+OWN_NAMES = ("energies", "mean", "se", "share_found", "approximate", "n_unconverged")
 
 
 def quenched_average(
@@ -25,10 +28,11 @@ def quenched_average(
     make_data: Callable[[int], Any],
     n_datasets: int,
     *,
+    statistic: Callable[[Any], Mapping[str, ArrayLike]] | None = None,
     n_jobs: int | None = None,
     random_state: RandomState = None,
 ) -> Bunch:
-    """Average the entropy of each level over independent data sets.
+    """Average the entropy of each level, and any statistic, over independent data sets.
 
     A data set in which a level is empty has the entropy ``-inf`` there, and so would the average.
     So the mean is over the data sets in which the level was found, and ``share_found`` says how
@@ -42,6 +46,9 @@ def quenched_average(
         ``make_data(random_state)`` takes an integer and returns ``X, y``, or a system.
     n_datasets : int
         How many to draw, at least 2.
+    statistic : callable or None, default=None
+        ``statistic(fitted)`` returns a dict of numbers or arrays, such as the ground energy. Use it
+        for anything that levels lined up by their energy do not show.
     n_jobs : int or None, default=None
         Fits to run at once, by joblib. The result does not depend on it.
     random_state : int, RandomState, Generator or None, default=None
@@ -53,6 +60,8 @@ def quenched_average(
         Arrays that line up with ``energies``: ``mean``; ``se``, its standard error from the
         scatter of the data sets; and ``share_found``, among the fits that measured the level. They
         are NaN where too few data sets give them. Also ``approximate``, and ``n_unconverged``.
+        For each entry of ``statistic``, ``NAME`` is its mean and ``NAME_se`` its error from the
+        same scatter; if the data sets then got different bins, the arrays by level are left out.
         The fits' warnings are repeated, each with its count.
 
     Examples
@@ -71,18 +80,34 @@ def quenched_average(
     )
     seeds = rng.choice(2**31, (n_datasets, 2), replace=False).tolist()
     fits = Parallel(count_jobs(n_jobs))(
-        delayed(_fit)(estimator, make_data, *pair) for pair in seeds
+        delayed(_fit)(estimator, make_data, statistic, *pair) for pair in seeds
     )
-    curves = [curve for curve, _, _ in fits]
-    raised = Counter(doubt for _, _, doubts in fits for doubt in doubts)
+    curves, converged, doubts, values = zip(*fits, strict=True)
+    raised = Counter(doubt for each in doubts for doubt in each)
     for (category, message), count in raised.most_common(MOST_WARNINGS):
         warn(category, f"In {count} of {n_datasets} data sets: {message}")
 
-    if any(not np.array_equal(curve.bin_edges, curves[0].bin_edges) for curve in curves):
+    result = Bunch(approximate=curves[0].approximate, n_unconverged=converged.count(False))
+    if all(np.array_equal(curve.bin_edges, curves[0].bin_edges) for curve in curves):
+        result = Bunch(**_by_level(curves), **result)
+    elif statistic is None:
         raise ValueError("The data sets got different bins. Pass the same edges to all, as bins.")
+    for name in values[0]:
+        if len({np.shape(each[name]) if name in each else None for each in values}) > 1 or any(
+            len(each) != len(values[0]) for each in values
+        ):
+            raise ValueError("statistic must give the same names and shapes for every data set.")
+        table = np.array([each[name] for each in values])
+        with np.errstate(invalid="ignore"):
+            result[name] = table.mean(axis=0)
+            result[f"{name}_se"] = table.std(axis=0, ddof=1) / np.sqrt(n_datasets)
+    return result
+
+
+def _by_level(curves: tuple[DensityOfStates, ...]) -> Bunch:
     digits = 9 - int(np.log10(max(np.abs(curve.energies).max() for curve in curves) or 1))
     energies = np.unique(np.concatenate([curve.energies.round(digits) for curve in curves]))
-    table = np.full((n_datasets, len(energies)), -np.inf)
+    table = np.full((len(curves), len(energies)), -np.inf)
     for row, curve in zip(table, curves, strict=True):
         row[np.searchsorted(energies, curve.energies.round(digits))] = curve.entropy
     found = np.ma.masked_invalid(table)
@@ -95,14 +120,12 @@ def quenched_average(
             mean=mean,
             se=np.sqrt(squares / (n_found - 1) / n_found),
             share_found=n_found / n_measured,
-            approximate=curves[0].approximate,
-            n_unconverged=sum(not converged for _, converged, _ in fits),
         )
 
 
 def _fit(
-    estimator: Any, make_data: Callable[[int], Any], data_seed: int, seed: int
-) -> tuple[DensityOfStates, bool, set[tuple[Any, str]]]:
+    estimator: Any, make_data: Callable[[int], Any], statistic: Any, data_seed: int, seed: int
+) -> tuple[DensityOfStates, bool, set[tuple[Any, str]], dict[str, Array]]:
     """Fit one data set, and keep its warnings, which would be lost in a worker process."""
     model = clone(estimator)
     model.set_params(**{key: seed for key in model.get_params() if key.endswith("random_state")})
@@ -110,8 +133,19 @@ def _fit(
         warnings.simplefilter("always", UserWarning)
         data = make_data(data_seed)
         model.fit(*data) if isinstance(data, tuple | list) else model.fit(data)
+        values = {} if statistic is None else _check_values(statistic(model))
     last = model[-1] if isinstance(model, Pipeline) else model
     if not hasattr(last, "dos_"):
         raise TypeError(f"Expected an estimator of a density of states, got {type(last).__name__}.")
     doubts = {(each.category, str(each.message)) for each in caught}
-    return getattr(last.dos_, "marginal", last.dos_), last.converged_, doubts
+    return getattr(last.dos_, "marginal", last.dos_), bool(last.converged_), doubts, values
+
+
+def _check_values(values: Any) -> dict[str, Array]:
+    """A fit's own errors are left out, since the scatter of the data sets includes them."""
+    if not isinstance(values, Mapping) or not all(isinstance(name, str) for name in values):
+        raise ValueError(f"statistic must return a dict of numbers by name, got {values!r}.")
+    if taken := [name for name in values if name in OWN_NAMES]:
+        raise ValueError(f"The result already uses the names {taken}; choose others in statistic.")
+    kept = [name for name in values if not (name.endswith("_se") and name[:-3] in values)]
+    return {name: np.asarray(values[name], np.float64) for name in kept}

@@ -1,13 +1,19 @@
 """SystemDoS."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
+from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
 from dostk._density.binning import Binning, check_bins, check_range
+from dostk._density.diagnostics import EmptyRange
+from dostk._density.observables import Observables
+from dostk._density.verdict import passes
 from dostk._io.files import PathLike
 from dostk._io.schema import stored
 from dostk._simd.arrays import Array
@@ -16,15 +22,19 @@ from dostk._validation.checks import check_int, check_limit, check_option, check
 from dostk._validation.fitting import all_or_nothing
 from dostk.sampling._catalogue import SCHEDULES, drawer
 from dostk.sampling._drawing import Budget, Fit
-from dostk.sampling._ranges import find_range_and_run
+from dostk.sampling._ranges import find_range_and_run, has_checkpoint
 from dostk.sampling._settings import Settings
 from dostk.systems import Custom
+from dostk.systems._callback_model import CustomModel
+from dostk.systems._enumeration import draw_listed, enumerate_system
+from dostk.systems._k_pairwise_model import KPairwiseModel
 from dostk.systems._models import System, as_system, model_of
+from dostk.systems._observables import check_observables, observer_of, thermal_averages
 
 MAX_DRAWN_SITES = 10**9
 
 
-@stored("SampledSystem", "system binning found extremes energies learned")
+@stored("SampledSystem", "system binning found extremes energies learned observables")
 @dataclass(frozen=True, eq=False)
 class SampledSystem:
     """What a fit keeps in order to draw states."""
@@ -36,6 +46,7 @@ class SampledSystem:
     energies: Array
     learned: Any  # the schedule's memory
     custom: Custom | None = None
+    observables: Observables | None = None
 
 
 @stored(
@@ -47,7 +58,7 @@ class SystemDoS(BaseEstimator):
     """Count the states of a spin system at each energy, by sampling.
 
     A quick search finds the range of the energy. The sampler of :class:`WangLandauDoS` then
-    measures every level to ``tol``, and ``dos_.thermodynamics`` gives averages at any temperature.
+    measures every level to ``tol``, and :meth:`thermodynamics` gives averages at any temperature.
 
     Parameters
     ----------
@@ -61,9 +72,12 @@ class SystemDoS(BaseEstimator):
     energy_range : (float, float) or None, default=None
         The lowest and highest energy wanted; either may be infinite. The entropy stays absolute,
         and other levels are NaN.
-    schedule : {"adaptive", "anneal"}, default="adaptive"
+    schedule : {"adaptive", "anneal", "exact"}, default="adaptive"
         "anneal" is the faster for thousands of sites, with a ``tol`` of about 1, unless there is a
-        first-order transition.
+        first-order transition. "exact" lists all states, up to 2^28, and writes no checkpoint.
+    observables : dict or None, default=None
+        Functions by name, whose averages :meth:`thermodynamics` is to give. Each takes states of
+        shape (n, n_sites), in the system's own values, and returns one number for each.
     n_walkers, n_windows, max_steps, max_time, checkpoint_dir, n_jobs, random_state, verbose
         As in :class:`WangLandauDoS`.
 
@@ -96,6 +110,7 @@ class SystemDoS(BaseEstimator):
         bins: Any = "auto",
         energy_range: tuple[float, float] | None = None,
         schedule: str = "adaptive",
+        observables: Mapping[str, Callable[[Array], ArrayLike]] | None = None,
         n_walkers: int | str = "auto",
         n_windows: int | str = "auto",
         max_steps: int | str = "auto",
@@ -109,6 +124,7 @@ class SystemDoS(BaseEstimator):
         self.bins = bins
         self.energy_range = energy_range
         self.schedule = schedule
+        self.observables = observables
         self.n_walkers = n_walkers
         self.n_windows = n_windows
         self.max_steps = max_steps
@@ -117,6 +133,12 @@ class SystemDoS(BaseEstimator):
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"observables": None} | state)  # for pickles of earlier releases
+
+    def _params_without_code(self) -> dict[str, Any]:
+        return {"observables": self.observables and dict.fromkeys(self.observables)}
 
     @all_or_nothing
     def fit(self, system: Any, y: None = None) -> Self:
@@ -136,22 +158,79 @@ class SystemDoS(BaseEstimator):
         self
             The fitted estimator.
         """
-        check_option("schedule", self.schedule, SCHEDULES)
+        check_option("schedule", self.schedule, (*SCHEDULES, "exact"))
         settings, system = Settings.of(self), as_system(system)
         bins, ends = check_bins(self.bins), check_range(self.energy_range)
         model = model_of(system)
-        run = find_range_and_run(SCHEDULES[self.schedule], model, bins, ends, settings)
+        # Format version 2 counted the K-pairwise model in Python, and so named its run otherwise.
+        if isinstance(model, KPairwiseModel):
+            in_python = CustomModel(model.system)
+            model = in_python if has_checkpoint(in_python, bins, ends, settings) else model
+        model.observer = observer_of(model, check_observables(self.observables))
+        if self.schedule == "exact":
+            dos, binning, found, extremes, observables = enumerate_system(
+                model, bins, ends, settings
+            )
+            memory, effort = None, (model.n_states**model.n_sites, 0, 0)
+            span = (f"{each:g}" for each in model.energy(extremes))
+            empty = EmptyRange(
+                "state", f"energy_range={self.energy_range}", next(span), next(span), False
+            )
+            converged = passes([empty] * (self.energy_range is not None and not found.any()))
+        else:
+            run = find_range_and_run(
+                SCHEDULES[self.schedule], model, bins, ends, settings, init=model.wells()
+            )
+            dos, binning, found = run.density("energy"), run.binning, run.reported_levels
+            result, extremes, observables = (
+                run.measurement,
+                np.asarray(run.extremes),
+                run.observables(dos),
+            )
+            memory, effort = (
+                result.memory,
+                (result.n_steps, result.n_round_trips, result.resumed_from_step),
+            )
+            converged = run.has_converged("state", energy_range=self.energy_range)
 
-        measurement, extremes = run.measurement, np.asarray(run.extremes)
-        self.dos_, energies = run.density("energy"), model.energy(extremes)
+        energies, custom = model.energy(extremes), system if isinstance(system, Custom) else None
+        kept = binning, found, extremes, energies, memory, custom, observables
+        self._sampled = SampledSystem(None if custom else system, *kept)
+        self.dos_, self.converged_ = dos, converged
         self.ground_state_, self.ground_energy_ = model.decode(extremes[0]), float(energies[0])
-        custom = system if isinstance(system, Custom) else None
-        kept = run.binning, run.reported_levels, extremes, energies, measurement.memory
-        self._sampled = SampledSystem(None if custom else system, *kept, custom)
-        self.n_steps_, self.n_round_trips_ = measurement.n_steps, measurement.n_round_trips
-        self.resumed_from_step_ = measurement.resumed_from_step
-        self.converged_ = run.has_converged("state", energy_range=self.energy_range)
+        self.n_steps_, self.n_round_trips_, self.resumed_from_step_ = effort
         return self
+
+    def thermodynamics(self, beta: ArrayLike) -> Bunch:
+        """Average over states with the Gibbs weight ``exp(-beta * E)``.
+
+        Parameters
+        ----------
+        beta : float or array-like
+            Finite inverse temperatures.
+
+        Returns
+        -------
+        Bunch
+            All that :meth:`DensityOfStates.thermodynamics` gives, and ``NAME`` and ``NAME_se`` for
+            each of ``observables``. Ising and Potts systems also have ``magnetization``, <abs(m)>;
+            ``susceptibility``, beta * n_sites * (<m^2> - <abs(m)>^2); and ``binder_cumulant``,
+            1 - <m^4> / (3 <m^2>^2). Here m is the mean spin, with bits as ±1. For q Potts states it
+            is (q * rho - 1) / (q - 1), where rho is the largest fraction of sites with one value.
+            Results and checkpoints from before format version 3 have none of these.
+        """
+        check_is_fitted(self)
+        state, betas = self.dos_.thermodynamics(beta), np.asarray(beta, np.float64)
+        if (observables := self._sampled.observables) is not None:
+            lines, doubtful = (
+                self.dos_._lines("thermodynamics"),
+                np.isinf(np.ravel(state.energy_se)),
+            )
+            more = thermal_averages(
+                observables, lines, betas.ravel(), self.dos_.n_weights, doubtful
+            )
+            state.update({name: each.reshape(betas.shape)[()] for name, each in more.items()})
+        return state
 
     def sample_states(
         self,
@@ -208,5 +287,8 @@ class SystemDoS(BaseEstimator):
         rng = drawing_generator(random_state, self.random_state, "states")
         walk = Fit(Settings.of(self), self.n_steps_, self.converged_, fit.learned)
         budget = Budget.starting_now(max_steps, max_time, verbose)
+        if self.dos_.counts is not None:
+            settings = walk.settings._replace(deadline=budget.deadline)
+            return model.decode(draw_listed(model, binning, index, n, settings, rng))
         with drawer(model, wanted, walk, budget, rng, exact=True) as walkers:
             return model.decode(walkers.from_wanted(n))

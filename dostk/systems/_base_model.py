@@ -27,3 +27,16 @@ class SystemModel(BinnedModel):
 
     def draw(self, rng: np.random.Generator, *shape: int) -> Array:
         return rng.integers(self.n_states, size=(*shape, self.n_sites), dtype=np.int8)
+
+    def magnetization(self, states: Array) -> Array | None:
+        """Return |m| of each row, if the system has such an order parameter."""
+        return None
+
+    def wells(self) -> Array | None:
+        """Return any low states that the system's form suggests, and that scouts may miss."""
+        return None
+
+    def numbered(self, numbers: Array) -> Array:
+        """Return the states that have these places in the list of all."""
+        digits = numbers[:, None] // self.n_states ** np.arange(self.n_sites) % self.n_states
+        return digits.astype(np.int8)

@@ -10,7 +10,7 @@ from joblib import wrap_non_picklable_objects
 from scipy import LowLevelCallable
 
 from dostk._validation.checks import check_int
-from dostk.systems._graphs import MAX_SITES
+from dostk.datasets._instances import MAX_SITES
 from dostk.systems._potts import MAX_STATES
 
 C_SIGNATURES = {
@@ -126,7 +126,8 @@ def _plain(signature: str) -> str:
 def _portable(name: str, function: Any) -> Any:
     """Return what can stand for a function in another process."""
     if _is_cfunc(function):
-        return _Recompiled(name, wrap_non_picklable_objects(function.__wrapped__, False))
+        options = function._compiler.targetoptions | {"locals": function._compiler.locals}
+        return _Recompiled(name, wrap_non_picklable_objects(function.__wrapped__, False), options)
     if function is not None and compiled_form(name, function) is not None:
         raise TypeError(
             f"The compiled {name} is an address in this process, so it cannot be pickled or sent "
@@ -139,16 +140,16 @@ def _portable(name: str, function: Any) -> Any:
 class _Recompiled:
     name: str
     source: Any
+    options: dict[str, Any]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _compile, (self.name, self.source)
+        return _compile, (self.name, self.source, self.options)
 
 
-def _compile(name: str, source: Any) -> Any:
+def _compile(name: str, source: Any, options: dict[str, Any] | None = None) -> Any:
     numba = importlib.import_module("numba")
     types = numba.types
     values, out = types.CPointer(types.int8), types.CPointer(types.float64)
     move = (types.intp, values) if name == "delta" else ()
-    return numba.cfunc(types.void(values, types.intp, types.intp, *move, out, types.voidptr))(
-        source
-    )
+    signature = types.void(values, types.intp, types.intp, *move, out, types.voidptr)
+    return numba.cfunc(signature, **options or {})(source)

@@ -10,9 +10,9 @@ from scipy import sparse
 from dostk._simd.arrays import Array
 from dostk._validation.checks import check_flag, check_limit, check_real, check_sizes
 from dostk._validation.warning import warn
+from dostk.datasets._instances import MAX_SITES
 from dostk.exceptions import DataWarning
 
-MAX_SITES = 2**17
 MAX_COUPLINGS = 2 * 10**7
 LARGEST_VALUE = 1e100
 
@@ -66,7 +66,7 @@ def check_couplings(couplings: Any) -> Any:
     return sparse.csr_array(result) if sparse.issparse(matrix) else check_numbers("J", result)
 
 
-def lattice_couplings(shape: Any, coupling: float, periodic: bool) -> Any:
+def lattice_couplings(shape: Any, coupling: Any, periodic: bool) -> Any:
     """Couple nearest neighbours. Sites are numbered as in ``numpy.ravel``."""
     sides = check_sizes("shape", shape)
     if not sides:
@@ -78,7 +78,16 @@ def lattice_couplings(shape: Any, coupling: float, periodic: bool) -> Any:
         starts = np.arange(side if wraps and side > 1 else side - 1)
         bonds.append([sites.take(at, axis).ravel() for at in (starts, (starts + 1) % side)])
     first, second = np.concatenate(bonds, axis=1)
-    values = np.full(len(first), check_real("coupling", coupling))
+    if np.ndim(coupling) == 0:
+        values = np.full(len(first), check_real("coupling", np.asarray(coupling).item()))
+    elif np.shape(coupling) == (len(sides), *sides):
+        axes = np.repeat(np.arange(len(sides)), [len(starts) for starts, _ in bonds])
+        values = check_numbers("coupling", coupling).reshape(len(sides), -1)[axes, first]
+    else:
+        raise ValueError(
+            f"coupling must be one number or have the shape {(len(sides), *sides)}, with each "
+            f"site's bond forward along each axis, got the shape {np.shape(coupling)}."
+        )
     half = sparse.csr_array((values, (first, second)), (n_sites, n_sites))
     return half + half.T
 

@@ -1,16 +1,19 @@
 """Ising: spins of ±1 with pair couplings and fields."""
 
-from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from types import SimpleNamespace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
+from dostk._io.files import PathLike
 from dostk._io.schema import stored
 from dostk._simd.arrays import Array
 from dostk._validation.checks import check_real
+from dostk.datasets._instances import Instance, read_instance
 from dostk.systems import _graphs
 
 
@@ -72,7 +75,7 @@ class Ising:
 
     @classmethod
     def lattice(
-        cls, shape: Any, coupling: float = 1, field: ArrayLike = 0, periodic: bool = True
+        cls, shape: Any, coupling: ArrayLike = 1, field: ArrayLike = 0, periodic: bool = True
     ) -> Self:
         """Couple the nearest neighbours of a chain, a square or a cubic lattice.
 
@@ -80,8 +83,9 @@ class Ising:
         ----------
         shape : int or tuple of int
             The sides. Sites are numbered as in ``numpy.ravel``.
-        coupling : float, default=1
-            Positive for a ferromagnet.
+        coupling : float or array-like of shape (len(shape),) + shape, default=1
+            Positive for a ferromagnet. An array has each site's bond to the next site along each
+            axis; without ``periodic``, those that leave the lattice are ignored.
         field : float or array-like, default=0
             One for all sites, or one for each.
         periodic : bool, default=True
@@ -120,6 +124,59 @@ class Ising:
         return cls(-pairs / 4, fields, offset=offset, values=(0, 1), labels=labels)
 
     @classmethod
+    def from_file(
+        cls,
+        path: PathLike,
+        *,
+        format: str | None = None,
+        sign: str | None = None,
+        fields: PathLike | None = None,
+        ignore: Sequence[str | int] = (),
+        header: bool | None = None,
+        delimiter: str | None = None,
+        decimal: str | None = None,
+        index: bool | None = None,
+        encoding: str | None = None,
+        array: str | None = None,
+        skip_rows: int = 0,
+        transpose: bool = False,
+    ) -> Self:
+        """Read a matrix or a list of edges, from text, ``.npy``, ``.npz`` or ``.mat``.
+
+        Max-Cut, Matrix Market and spin glass server files are lists of edges. dimod's COO and
+        qbsolv's QUBO files are read with their own energies. An ambiguous file is refused.
+
+        Parameters
+        ----------
+        path : str or path
+            The file; its content decides the format, not its name.
+        format : {"matrix", "edges", "maxcut", "qubo"} or None, default=None
+            None recognises the first two. "maxcut" starts with the numbers of sites and edges, and
+            has the sign "plus". "qubo" is a matrix or list Q of the energy ``x @ Q @ x``.
+        sign : {"minus", "plus"} or None, default=None
+            "plus" reads E = +sum J s s + sum h s, as most collections of instances mean, and
+            "minus" is dostk's own. None takes what the format declares, and otherwise "minus".
+        fields : str, path or None, default=None
+            Another file, with one h for each site. It has the same sign.
+        ignore, header, delimiter, decimal, index, encoding, array, skip_rows, transpose
+            As in :func:`dostk.datasets.read_table`.
+
+        Returns
+        -------
+        Ising
+            The system, with ``labels``.
+        """
+        return cls._from_instance(read_instance(path, SimpleNamespace(**locals())))
+
+    @classmethod
+    def _from_instance(cls, instance: Instance) -> Self:
+        if instance.of_bits:
+            system = cls.from_qubo(instance.sign * instance.couplings)
+            return replace(system, labels=instance.labels)
+        parts = instance.couplings, instance.fields
+        return cls(*(-instance.sign * each + 0 for each in parts), labels=instance.labels)
+
+    @classmethod
     def from_dimod(cls, bqm: Any) -> Self:
         """Return the system with the energies, the offset and the values of a dimod model.
 
@@ -147,5 +204,7 @@ class Ising:
     def energy(self, states: ArrayLike) -> Array:
         """Return the energy of a state, or of each row of states, written in ``values``."""
         written = _graphs.check_states(states, self.n_sites, self.values)
-        spins = np.where(written == self.values[1], 1.0, -1.0)
+        return self._energy_of_spins(np.where(written == self.values[1], 1.0, -1.0))
+
+    def _energy_of_spins(self, spins: Array) -> Array:
         return self.offset - np.sum(spins * (spins @ self.couplings / 2 + self.fields), axis=-1)

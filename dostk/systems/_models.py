@@ -1,25 +1,24 @@
 """Which of the sampler's models serves which system."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn.pipeline import Pipeline
 
 from dostk._binary.density import coding_of
-from dostk._simd.arrays import Array
 from dostk.ising import PairwiseIsing
-from dostk.ising._model import Terms, log_weights
 from dostk.rbm import StackedRBM
 from dostk.systems._base_model import SystemModel
 from dostk.systems._callback_model import CustomModel
 from dostk.systems._custom import Custom
 from dostk.systems._ising import Ising
+from dostk.systems._k_pairwise_model import KPairwiseModel, k_pairwise_energy, k_pairwise_system
 from dostk.systems._marginal_model import FreeEnergy, FreeEnergyModel
 from dostk.systems._pairwise_model import IsingModel, PottsModel
 from dostk.systems._potts import Potts
 
 System = Ising | Potts | FreeEnergy | Custom
+_k_pairwise_energy = k_pairwise_energy  # the name in pickles of format version 2
 
 
 def as_system(given: Any) -> System:
@@ -28,7 +27,7 @@ def as_system(given: Any) -> System:
     if isinstance(given, PairwiseIsing):
         values = coding_of(given)
         if given.synchrony_ is not None:
-            return Custom(len(given.fields_), partial(_k_pairwise_energy, given._model()))
+            return k_pairwise_system(given._model())
         return Ising(given.couplings_, given.fields_, values=values)
     if isinstance(given, StackedRBM):
         values = coding_of(given)
@@ -48,13 +47,12 @@ def as_system(given: Any) -> System:
     return given
 
 
-def _k_pairwise_energy(model: Terms, states: Array) -> Array:
-    return -log_weights(model, states > 0)
-
-
 def model_of(system: System) -> SystemModel:
     if isinstance(system, Ising):
         return IsingModel(system)
     if isinstance(system, Potts):
         return PottsModel(system)
-    return CustomModel(system) if isinstance(system, Custom) else FreeEnergyModel(system)
+    if not isinstance(system, Custom):
+        return FreeEnergyModel(system)
+    is_k_pairwise = getattr(system.energy, "func", None) is k_pairwise_energy
+    return KPairwiseModel(system) if is_k_pairwise else CustomModel(system)

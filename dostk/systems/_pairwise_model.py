@@ -19,6 +19,8 @@ kernels = load_kernels("systems._pairwise")
 
 
 class PairwiseModel(SystemModel):
+    integer_synchrony = None
+
     def __init__(self, couplings: Any, fields: Array, offset: float, n_colours: int) -> None:
         """``n_colours`` is 0 for Ising spins."""
         super().__init__(len(fields), n_colours or 2)
@@ -63,11 +65,17 @@ class IsingModel(PairwiseModel):
     def draw(self, rng: np.random.Generator, *shape: int) -> Array:
         return 2 * super().draw(rng, *shape) - 1
 
+    def numbered(self, numbers: Array) -> Array:
+        return 2 * super().numbered(numbers) - 1
+
+    def magnetization(self, states: Array) -> Array | None:
+        return np.abs(states.sum(axis=1, dtype=_counter(self.n_sites))) / self.n_sites
+
     def decode(self, states: Array) -> Array:
-        return np.asarray(self.system.values)[(states > 0).astype(np.intp)]
+        return np.where(states > 0, *np.asarray(self.system.values)[::-1])
 
     def energy(self, states: Array) -> Array:
-        return self.system.energy(self.decode(states))
+        return self.system._energy_of_spins(states.astype(np.float64))
 
     def grid_step(self, energies: Array) -> float | None:
         # Written in bits, the energy is a constant plus sums of these coefficients.
@@ -85,11 +93,22 @@ class PottsModel(PairwiseModel):
         bonds = self.matrix.data / 2
         self.bounds = -float(bonds[bonds > 0].sum()), -float(bonds[bonds < 0].sum())
 
+    def magnetization(self, states: Array) -> Array | None:
+        q, n = self.n_states, self.n_sites
+        counts = [(states == colour).sum(axis=1, dtype=_counter(n)) for colour in range(1, q)]
+        most = np.maximum(np.max(counts, axis=0), n - np.sum(counts, axis=0))
+        return (q * most / n - 1) / (q - 1)
+
     def energy(self, states: Array) -> Array:
         return self.system.energy(states)
 
     def grid_step(self, energies: Array) -> float | None:
         return self._step_of(self.matrix.data)
+
+
+def _counter(n_sites: int) -> type:
+    """Narrow sums are several times faster."""
+    return np.int16 if n_sites < 2**15 else np.int32
 
 
 def _sublattice(matrix: Any) -> Array | None:

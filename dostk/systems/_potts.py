@@ -53,7 +53,9 @@ class Potts:
         return self.couplings.shape[0]
 
     @classmethod
-    def lattice(cls, shape: Any, n_states: int, coupling: float = 1, periodic: bool = True) -> Self:
+    def lattice(
+        cls, shape: Any, n_states: int, coupling: ArrayLike = 1, periodic: bool = True
+    ) -> Self:
         """Couple nearest neighbours; the arguments are those of :meth:`Ising.lattice`."""
         return cls(_graphs.lattice_couplings(shape, coupling, periodic), n_states)
 

@@ -48,6 +48,15 @@ def test_every_layout_gives_the_same_system(run, text, field):
     assert main(["show", "dostk-out"]) == 0
 
 
+def test_the_sign_the_formula_and_the_observables(run, capsys):
+    assert run(EDGES, "--ising-sign", "plus", "--schedule", "exact") == 0
+    first, formula, *rest = capsys.readouterr().out.splitlines()
+    assert first.startswith("4 sites")
+    assert formula.startswith("E = +sum J s s + sum h s")
+    assert f"lowest energy seen: {ising_energies(-COUPLINGS, [0] * 4).min():g}" in rest
+    assert "binder_cumulant_se" in pd.read_csv("dostk-out/thermodynamics.csv")
+
+
 def test_fields_from_a_file_and_a_range(run, tmp_path):
     (tmp_path / "h.txt").write_text("1\n0\n0\n-2\n")
     assert run(MATRIX, "--fields", "h.txt", "--energy-range", "-99", "-0.5") == 0

@@ -21,6 +21,7 @@ from truth import (
     numbers_of,
     random_ising,
     rbm_joint,
+    states,
     z_scores,
 )
 
@@ -258,7 +259,7 @@ def test_an_rbm_is_its_distribution_over_the_data():
     rbm = StackedRBM((5,), n_updates=2000, random_state=0).fit(load_digits().data[:, 18:30] > 7)
     parameters = rbm.coefs_[0], rbm.visible_biases_[0], rbm.hidden_biases_[0]
     energies, levels, thermal = -logsumexp(rbm_joint(*parameters), axis=1), [], []
-    for seed in range(10):
+    for seed in range(60):  # a run's levels err together, so it counts as one draw
         dos = SystemDoS(random_state=seed).fit(rbm).dos_
         levels.append(z_scores(dos, counts_on(dos, energies)))
         thermal.append(thermal_scores(dos, energies, [0.3, 1, 3]))
@@ -328,3 +329,37 @@ def test_thermodynamics_of_networks_has_calibrated_errors():
         scores.append(thermal_scores(dos, exact.energies, [-0.5, 0.5, 2], exact.entropy))
     assert exact.thermodynamics(2).heat_capacity_se == 0
     assert_calibrated(scores)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_deep_well_of_silence_is_not_missed(seed):
+    couplings, fields = random_ising(14, np.random.default_rng(5))
+    given = PairwiseIsing.from_parameters(couplings, fields, synchrony=200.0 * (np.arange(15) == 0))
+    model = SystemDoS(tol=0.2, random_state=seed).fit(given)
+    lowest, state = fields.sum() - couplings.sum() / 2 - 200, model.thermodynamics(1)
+    assert model.ground_energy_ == pytest.approx(lowest)
+    assert abs(state.log_partition + lowest) < 4 * state.log_partition_se
+
+
+def test_a_k_pairwise_run_resumes_to_the_same_bits(tmp_path):
+    parameters = random_ising(10, np.random.default_rng(0))
+    given = PairwiseIsing.from_parameters(*parameters, synchrony=np.cos(np.arange(11)))
+    model = SystemDoS(tol=0.2, checkpoint_dir=tmp_path, random_state=0).fit(given)
+    resumed = model.set_params(tol=0.02).fit(given).thermodynamics(1)
+    assert model.resumed_from_step_ > 0
+    assert resumed == SystemDoS(tol=0.02, random_state=0).fit(given).thermodynamics(1)
+
+
+@pytest.mark.parametrize("schedule", ["adaptive", "anneal"])
+def test_the_k_pairwise_model_has_its_own_normaliser_and_magnetization(schedule):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(4000, 11)) + rng.normal(size=(4000, 1)) ** 2 > 1.5
+    fitted, bits = PairwiseIsing(synchrony=True).fit(X), states(11)
+    spins = 2 * bits - 1
+    logs = np.sum(spins @ fitted.couplings_ * spins, axis=1) / 2 + spins @ fitted.fields_
+    logs += fitted.synchrony_[bits.sum(axis=1).astype(int)]
+    truths = logsumexp(logs), np.exp(logs - logsumexp(logs)) @ np.abs(spins.mean(axis=1))
+    for seed in range(3):
+        state = SystemDoS(schedule=schedule, random_state=seed).fit(fitted).thermodynamics(1)
+        for name, truth in zip(("log_partition", "magnetization"), truths, strict=True):
+            assert abs(state[name] - truth) < 4 * state[f"{name}_se"] < 0.2
