@@ -20,6 +20,7 @@ from dostk.dos import (
     JointDensityOfStates,
     JointWangLandauDoS,
     SystemDoS,
+    TorchDoS,
     WangLandauDoS,
 )
 from dostk.hfm import HierarchicalFeatureModel
@@ -43,6 +44,7 @@ __all__ = [
     "PairwiseIsing",
     "StackedRBM",
     "SystemDoS",
+    "TorchDoS",
     "WangLandauDoS",
     "__version__",
     "datasets",

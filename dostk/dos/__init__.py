@@ -7,6 +7,7 @@ from dostk.dos._joint import JointWangLandauDoS
 from dostk.dos._propagation import ExpectationPropagationDoS
 from dostk.dos._quenched import quenched_average
 from dostk.dos._system import SystemDoS
+from dostk.dos._torch import TorchDoS
 from dostk.dos._wang_landau import WangLandauDoS
 from dostk.networks._sign.classic import ClassicSchedule
 
@@ -18,6 +19,7 @@ __all__ = [
     "JointDensityOfStates",
     "JointWangLandauDoS",
     "SystemDoS",
+    "TorchDoS",
     "WangLandauDoS",
     "generalization_curve",
     "overlaps",

@@ -8,15 +8,18 @@ import numpy as np
 
 from dostk._density.binning import Binning, Bins, Range, check_bins, check_range, plan_binning
 from dostk._density.floors import Floors
+from dostk._density.log_arrays import quantile
 from dostk._io.schema import stored
-from dostk._simd.arrays import Array
+from dostk._simd.arrays import LANES, Array
 from dostk._validation.checks import check_limit, check_real, is_auto
 from dostk._validation.warning import warn
 from dostk.dos._input import mark_range, read_init
 from dostk.exceptions import FloorWarning
 from dostk.networks._engines import Data, model_of, rare_networks
-from dostk.networks._error_levels import binning_of_errors, check_no_bins
+from dostk.networks._error_levels import binning_of_errors, check_no_bins, warn_of_light_rows
 from dostk.networks._general.data import LOG_LOSS_ROUNDING
+from dostk.networks._limits import check_time
+from dostk.sampling._catalogue import SCHEDULES
 from dostk.sampling._ranges import find_range_and_run, typical_energies
 from dostk.sampling._run import Run
 from dostk.sampling._schedule import Request, Schedule
@@ -59,6 +62,8 @@ def count_networks(
         return count.losses(bins, check_range(estimator.energy_range), floor)
     run = count.errors(bins, estimator.energy_range, floor)
     lowest = np.flatnonzero(run.measurement.log_probability_by_level > -np.inf)[0]
+    if run.wanted_levels[lowest]:
+        warn_of_light_rows(data.row_costs, data.labels[: data.n_train], run.binning.levels)
     cut = run.wanted_levels[lowest] and not run.reported_levels[lowest]
     if cut and is_auto(estimator.min_log_probability):
         warn(
@@ -124,6 +129,11 @@ class _Count(NamedTuple):
 
         # The outermost bins take in the tails beyond the floors.
         beyond, reported = run.measurement.log_probability[-1].max(), run.reported_levels
+        if not asked:  # the last bin starts at the first rare level, so that none is left as NaN
+            by_level = run.measurement.log_probability_by_level
+            rare = (by_level > -math.inf) & ~run.measurement.measured_levels
+            rare[: quantile(by_level, 0.5)] = False
+            reported = reported & ~np.logical_or.accumulate(rare)
         last = math.inf if beyond > -math.inf else float(binning.levels.middles[-1])
         outer = 0.0 if ends[0] <= 0 else None, None if asked else last
         if beyond > UPPER_LOSS_FLOOR and ends[1] == math.inf:
@@ -140,6 +150,11 @@ class _Count(NamedTuple):
 
     def _run(self, binning: Binning, wanted_levels: Array, floors: Floors) -> Run:
         wanted, model = _cells(wanted_levels, self.values), model_of(self.data, binning.levels)
+        if self.schedule is SCHEDULES["adaptive"]:
+            n_walkers = self.settings.n_blocks * LANES
+            check_time(
+                self.data.architecture, len(self.data.rows) * n_walkers, self.settings.seconds_left
+            )
         request = Request(model, wanted, floors, self._known(binning), self.init)
         return Run(request, self.schedule(request, self.settings), binning)
 

@@ -12,7 +12,7 @@ from dostk.networks import _options
 from dostk.networks._engines import Data
 from dostk.networks._exactness import warn_of_lost_digits
 from dostk.networks._general.data import LOSSES
-from dostk.networks._limits import check_size
+from dostk.networks._limits import check_network_size
 from dostk.networks._problem import Problem
 
 FLOATS = [np.float64, np.float32]
@@ -31,7 +31,7 @@ def read_problem(estimator: Any, X: ArrayLike, y: ArrayLike, sample_weight: Any)
     architecture = _options.make_architecture(
         network, rows.shape[1], len(classes), values, intercept
     )
-    check_size(architecture.n_weights, architecture.n_activations, len(rows))
+    check_network_size(architecture, len(rows))
     warn_of_lost_digits(rows)
     rows = rows if rows.dtype in FLOATS else rows.astype(np.float64)
     weights = _check_sample_weight(sample_weight, rows, dtype=np.float64, ensure_non_negative=True)

@@ -312,7 +312,7 @@ def _warn(
             "transition. Those levels are given as -inf, though single networks such as a teacher "
             "may lie there, and the levels next to them are unreliable.",
         )
-    if cause := _approximation.doubt(perceptron, result):
+    if cause := _approximation.doubt(perceptron, sides, result):
         warn(
             ApproximationWarning,
             f"The Gaussian picture of expectation propagation is unreliable here: {cause}. Check "

@@ -84,11 +84,12 @@ class WangLandauDoS(BaseDoS):
         The lowest and highest level wanted. The walk still bridges to the bulk, so the entropy
         stays absolute. Other levels are NaN. With ``(0, 0)``, annealing a large ±1 ReLU network
         takes a faster path.
-    n_walkers : int or "auto", default="auto"
-        Walkers per window, rounded up to a multiple of 16; "auto" is 32. Each 16 are one task,
-        so **to use more than two cores, set this to 16 times their number**. The walkers must
-        average three round trips, so more walkers suit a small ``tol``. Under annealing, this is
-        the number of independent populations, and "auto" is 16.
+    n_walkers : int, "auto" or "cores", default="auto"
+        Walkers per window, rounded up to a multiple of 16; "auto" is 32. Each 16 are one task.
+        **To use more than two cores, pass "cores"**, which takes enough for ``n_jobs``; the result
+        then depends on that. The walkers must average three round trips, so more walkers suit a
+        small ``tol``. Under annealing, this is the number of independent populations, and "auto"
+        is 16.
     n_windows : int or "auto", default="auto"
         Overlapping energy windows, with replica exchange. "auto" is 1, which has been the fastest
         wherever it was measured.

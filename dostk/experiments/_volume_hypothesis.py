@@ -11,10 +11,10 @@ import numpy as np
 from dostk import GlobalScaler, ImageResizer, WangLandauDoS
 from dostk._simd.arrays import Array
 from dostk._simd.streams import make_generator
+from dostk._torch.loading import import_torch
 from dostk.exceptions import NotConvergedWarning
 from dostk.experiments._study import Findings, Rows, Study
 from dostk.networks import BinaryConnectClassifier, Conv2d, Dense, MaxPool2d, Network
-from dostk.networks._torch import import_torch
 from dostk.plotting._canvas import panels, show_legend
 
 CLASSES = np.arange(10)

@@ -112,6 +112,12 @@ class Architecture:
         return sum(math.prod(stage.out_shape) for stage in self.stages)
 
     @property
+    def n_convolved(self) -> int:
+        """The sums that the convolutions make of one row, before pooling."""
+        unpooled = (stage._replace(pool=(1, 1)) for stage in self.stages if stage.is_conv)
+        return sum(math.prod(stage.out_shape) for stage in unpooled)
+
+    @property
     def weight_unit(self) -> int:
         return 1 if self.values else GAUSSIAN_UNIT
 

@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from dostk._io.schema import stored
 from dostk._simd.arrays import Array
 from dostk._simd.streams import RandomState, make_generator
+from dostk._torch.loading import import_torch
 from dostk._validation.checks import check_int, check_real
 from dostk._validation.fitting import all_or_nothing
 from dostk._validation.warning import warn
@@ -20,7 +21,6 @@ from dostk.networks._architecture import Architecture
 from dostk.networks._general.arithmetic import Arithmetic
 from dostk.networks._layers import Network
 from dostk.networks._limits import check_size
-from dostk.networks._torch import import_torch
 
 # Outputs are scaled to about this spread before the cross-entropy is taken.
 LOGIT_SPREAD = 3.0

@@ -13,7 +13,6 @@ import numpy as np
 from dostk._density.binning import Binning
 from dostk._density.levels import Levels
 from dostk._runtime.parallel import Threads
-from dostk._runtime.progress import Progress
 from dostk._simd.arrays import LANES, Array
 from dostk.networks._architecture import Architecture
 from dostk.networks._enumeration import Enumeration
@@ -29,6 +28,7 @@ Data = SignData | GeneralData
 
 # Networks times rows that can be enumerated in some 30 ms.
 QUICK_WORK = {SignData: 2**29, GeneralData: 2**24}
+QUICK_CHUNK = 2**17
 # The general engine enumerates up to this many times as slowly.
 GENERAL_SLOWDOWN = 2**6
 # No sampler misses a level with this fraction of the networks.
@@ -78,10 +78,17 @@ def rare_networks(data: Data, binning: Binning | None) -> Array | None:
     most = QUICK_WORK[type(data)] / (data.n_train + LANES)
     if data.loss != "errors" or not 0 < data.architecture.log_volume <= math.log(most):
         return None
-    enumeration: Enumeration = enumeration_of(data.training_part(), binning)
+    part, seen = data.training_part(), []
+    enumeration: Enumeration = (
+        SignEnumeration(SignModel(part), QUICK_CHUNK)
+        if isinstance(part, SignData)
+        else GeneralEnumeration(part, binning)
+    )
+    for chunk in range(enumeration.n_chunks):
+        seen.append(enumeration.visit(chunk))
+        if (counts := enumeration.totals(table := np.array(seen))).all():
+            break  # the rest can hold no other level
+    rare = np.flatnonzero((counts > 0) & (counts < COMMON_LEVEL * counts.sum()))
+    rare = rare[np.argsort(counts[rare], kind="stable")[:MOST_RARE_LEVELS]]
     with Threads(1, 1) as threads:
-        table = enumeration.count(threads, Progress("", False))
-        counts = enumeration.totals(table)
-        rare = np.flatnonzero((counts > 0) & (counts < COMMON_LEVEL * counts.sum()))
-        rare = rare[np.argsort(counts[rare], kind="stable")[:MOST_RARE_LEVELS]]
         return enumeration.find(table, rare, np.zeros_like(rare), threads) if len(rare) else None

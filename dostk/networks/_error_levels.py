@@ -5,6 +5,8 @@ import numpy as np
 from dostk._density.binning import Binning, Bins, Range, plan_binning
 from dostk._density.levels import Levels, common_step
 from dostk._simd.arrays import Array
+from dostk._validation.warning import warn
+from dostk.exceptions import BinningWarning
 
 # Sums of weights on a grid with more steps than this are binned.
 MOST_STEPS = 10_000
@@ -33,3 +35,16 @@ def binning_of_errors(row_costs: Array, bins: Bins, ends: Range) -> Binning:
         binning.levels.middles <= span[1]
     )
     return binning.around(inside) if binning.trimmed else binning
+
+
+def warn_of_light_rows(row_costs: Array, labels: Array, levels: Levels) -> None:
+    """Warn if half of some class weighs too little to lift a network out of the lowest level."""
+    light = (row_costs > 0) & (row_costs < levels.width) & (not levels.on_grid)
+    if np.any(2 * np.bincount(labels, light) > np.bincount(labels, row_costs > 0)):
+        warn(
+            BinningWarning,
+            f"Bins {levels.width:.3g} wide do not resolve the low energies: {light.sum()} rows "
+            "weigh less than that, so the lowest bin and coefs_ mix networks that fit them with "
+            "networks that do not. Pass edges for the low part as bins, or make the weights less "
+            "uneven.",
+        )

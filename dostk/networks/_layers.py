@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from dostk._io.schema import stored
 from dostk._validation.checks import check_flag, check_int, check_option, check_sizes
-from dostk.networks._torch import describe
+from dostk.networks._torch import chains
 
 ACTIVATIONS = ("sign", "relu")
 
@@ -158,9 +158,11 @@ class Network:
 
         Parameters
         ----------
-        sequential : torch.nn.Sequential
-            Of ``Conv2d``, ``Linear``, ``ReLU``, ``MaxPool2d`` and ``Flatten``, ending in a
-            ``Linear``. ``Dropout``, ``Identity``, a leading ``Unflatten`` and a final softmax or
+        sequential : torch.nn.Module
+            A ``Sequential``, or any module whose ``forward`` is a plain chain, of ``Conv2d``,
+            ``Linear``, ReLU, max-pooling and flattening, ending in a ``Linear``. With random
+            weights, its outputs must be those of that chain.
+            ``Dropout``, ``Identity``, a leading ``Unflatten`` and a final softmax or
             sigmoid are passed over. If it has biases, fit with ``fit_intercept=True``.
         input_shape : tuple of int or None, default=None
             Needed only for images that are not square.
@@ -170,9 +172,18 @@ class Network:
         Network
             Networks counted with it go back into the module by :func:`load_into_torch`.
         """
-        described, options = describe(sequential)
+        described, options = chains().describe(sequential)
         kinds = {"Linear": Dense, "Conv2d": Conv2d, "MaxPool2d": MaxPool2d}
         layers = [kinds[name](*arguments) for name, *arguments in described]
-        return cls(
-            layers, **options | ({} if input_shape is None else {"input_shape": input_shape})
-        )
+        if input_shape is not None:
+            given, declared = (
+                check_sizes("input_shape", input_shape),
+                options.get("input_shape", ()),
+            )
+            channels = (
+                declared[:1]
+                if len(given) == 2 and declared[:1] != (1,) and len(declared) != 2
+                else ()
+            )
+            options["input_shape"] = channels + given
+        return cls(layers, **options)

@@ -9,6 +9,7 @@ from truth import brute_counts, classify, flatten, make_labels, make_rows, state
 
 from dostk import ClassicSchedule, ExactDoS, WangLandauDoS
 from dostk.datasets import make_random_labels, make_teacher
+from dostk.networks import Conv2d, Dense, MaxPool2d, Network
 from dostk.networks._sign.architecture import to_integers
 
 RNG = np.random.default_rng(0)
@@ -190,3 +191,24 @@ def test_windows_that_have_not_met_say_so(monkeypatch):
     with pytest.warns(ConvergenceWarning, match="Windows 0 and 1 do not overlap"):
         model = WangLandauDoS(n_windows=2, max_steps=10**6, random_state=0).fit(X, Y)
     assert not model.converged_
+
+
+@pytest.mark.parametrize("seed", [2, 4, pytest.param(0, marks=pytest.mark.slow)])
+def test_the_upper_tail_of_a_loss_traps_no_walker(seed):
+    X, y = 3 * np.abs(np.random.default_rng(0).normal(size=(7, 12))), np.arange(7) % 2
+    network = Network([Conv2d(2, 3, padding=1), MaxPool2d((2, 1)), Dense(3)], (1, 4, 3))
+    options = {"weight_values": "gaussian", "loss": "hinge", "tol": 0.2, "max_steps": 4 * 10**7}
+    model = WangLandauDoS(network=network, random_state=seed, **options).fit(X, y)
+    rng, dos = np.random.default_rng(0), model.dos_
+    draws = ([rng.normal(size=each.shape) for each in model.coefs_] for _ in range(3000))
+    assert dos.std == pytest.approx(np.std([model.energy_of(each) for each in draws]), rel=0.07)
+    assert dos.probability.sum() == pytest.approx(1)
+
+
+def test_a_convolution_that_cannot_start_in_time_or_memory_is_refused():
+    X, y = np.ones((4000, 784)), np.arange(4000) % 2
+    model = WangLandauDoS(network=Network([Conv2d(16, 3, padding=1), MaxPool2d(14)]), max_time=1)
+    with pytest.raises(ValueError, match="rows × units before pooling"):
+        model.fit(X, y)
+    with pytest.raises(ValueError, match="first step takes about"):
+        model.fit(X[:1500], y[:1500])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from nets import energies, every_network
 from spins import counts_on
-from truth import KINDS, make_labels, make_rows
+from truth import KINDS, assert_calibrated, make_labels, make_rows, z_scores
 
 from dostk import ExactDoS, JointWangLandauDoS, WangLandauDoS
 from dostk._density.levels import Levels
@@ -140,3 +140,33 @@ def test_ties_that_cannot_be_kept_draw_a_warning():
         deep.fit(X[:4], y[:4])
     with pytest.warns(UserWarning, match="large features cancel"):
         ExactDoS(**TERNARY).fit(X * [1e14, 1, 1, 1], y % 2)
+
+
+DEEP = dense(2, 2) | RELU  # below which eight weights move under a stand-in
+
+
+def deep_problem(seed):
+    rng = np.random.default_rng(seed)
+    return make_rows("real" if seed % 2 else "integers", 9, 8, rng), make_labels(9, 2, rng)
+
+
+@pytest.mark.parametrize("schedule", ["adaptive", "anneal"])
+@pytest.mark.parametrize("loss", ["errors", pytest.param("hinge", marks=pytest.mark.slow)])
+def test_a_stand_in_keeps_the_counts(schedule, loss):
+    scores, bins = [], {"bins": np.r_[0.55:1.6:0.1]} if loss == "hinge" else {}
+    for data in map(deep_problem, (0, 1)):
+        counts = ExactDoS(loss=loss, **DEEP, **bins).fit(*data).dos_.counts
+        for seed in range(6):
+            model = WangLandauDoS(schedule=schedule, loss=loss, tol=0.1, random_state=seed)
+            dos = model.set_params(**DEEP, **bins).fit(*data).dos_
+            scores.append(z_scores(dos, counts))
+    assert_calibrated(scores)
+
+
+def test_a_stand_in_keeps_a_gaussian_prior():
+    (X, y), options = deep_problem(1), dense(3, 3) | RELU | BIAS | GAUSSIAN
+    errors = energies(X, y, np.random.default_rng(0).normal(size=(100_000, 43)), options)
+    counts = np.bincount(errors.astype(int), minlength=10)
+    dos = WangLandauDoS(tol=0.1, random_state=0, **options).fit(X, y).dos_
+    gaps = dos.log_probability - np.log(counts / counts.sum())
+    assert np.abs(gaps / np.sqrt(dos.entropy_se**2 + 1 / counts)).max() < 4

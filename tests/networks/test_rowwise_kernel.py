@@ -148,7 +148,7 @@ def test_data_with_many_ties_are_not_left_to_the_hinge():
 @pytest.mark.slow
 def test_hard_filters_give_way_to_soft_ones(any_size, monkeypatch):
     monkeypatch.setattr(paths, "HARD_PATIENCE", 0)
-    monkeypatch.setattr("dostk.sampling._annealing.lengthening.MOST_SPREAD", 0)
+    monkeypatch.setattr("dostk.sampling._annealing.counting.MOST_SPREAD", 0)
     rng, (n_features, n_classes, options) = np.random.default_rng(5), LARGE[2]
     X, y = make_rows("real", 24, n_features, rng), make_labels(24, n_classes, rng)
     options = options | {"energy_range": (0, 0), "random_state": 0}

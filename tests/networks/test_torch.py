@@ -16,8 +16,56 @@ from dostk.networks import (
 )
 
 torch = pytest.importorskip("torch")
-nn = torch.nn
+nn, prune = torch.nn, pytest.importorskip("torch.nn.utils.prune")
 X = np.random.default_rng(0).normal(size=(12, 72))
+
+
+class Written(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.top, self.middle, self.filters = nn.Linear(5, 3), nn.Linear(18, 5), nn.Conv2d(2, 3, 2)
+        self.function = function
+
+    def forward(self, x):
+        return self.function(self, x)
+
+
+def hooked(layer):
+    layer.register_forward_hook(lambda _, inputs, outputs: -outputs)
+    return layer
+
+
+@pytest.mark.parametrize(
+    "flatten",
+    [
+        lambda x: x.flatten(1),
+        lambda x: x.view(x.size(0), -1),
+        lambda x: x.reshape(-1, 18),
+        lambda x: torch.reshape(x, (x.shape[0], -1)),
+    ],
+)
+def test_a_subclass_that_is_a_chain_is_read_in_the_order_of_its_calls(flatten):
+    def forward(m, x):
+        maps = nn.functional.max_pool2d(torch.relu(m.filters(x)), 2)
+        hidden = nn.functional.dropout(m.middle(flatten(maps)).relu(), training=m.training)
+        return nn.functional.log_softmax(m.top(hidden), dim=1)
+
+    module, rows, y = Written(forward), X[:5, :70], np.arange(5) % 3
+    network = Network.from_torch(module, (5, 7))
+    assert (network.layers, network.input_shape) == (
+        (Conv2d(3, 2), MaxPool2d(2), Dense(5)),
+        (2, 5, 7),
+    )
+    model = WangLandauDoS(network=network, fit_intercept=True, tol=1, random_state=0).fit(rows, y)
+    load_into_torch(module.double().eval(), model.coefs_ + model.intercepts_)
+    assert module(torch.tensor(rows).reshape(5, 2, 5, 7)).argmax(1).tolist() == y.tolist()
+
+
+def test_weights_that_cannot_be_moved_whole_are_named():
+    with pytest.warns(UserWarning, match=r"\['1.weight', '1.bias'\]"):
+        weights_from_torch(nn.Sequential(nn.Linear(4, 5), nn.BatchNorm1d(5), nn.Linear(5, 3)))
+    with pytest.raises(ValueError, match="pruned"):
+        load_into_torch(prune.identity(nn.Linear(3, 2, False), "weight"), [np.ones((3, 2))])
 
 
 @pytest.mark.parametrize("n_outputs", [1, 2, 4])
@@ -62,7 +110,15 @@ def test_drawn_networks_make_the_same_errors_in_torch(n_outputs, bias, values):
         ([nn.Conv2d(1, 1, 2, stride=2), nn.ReLU(), nn.Linear(3, 1)], "stride"),
         ([nn.MaxPool2d(2, 1), nn.Linear(3, 1)], "stride"),
         ([nn.Linear(4, 3, False), nn.ReLU(), nn.Linear(3, 1)], "only some layers"),
-        ([nn.Linear(4, 3), nn.ReLU()], "ends in ReLU"),
+        ([nn.Linear(4, 3), nn.ReLU()], "ends in ReLU.*TorchDoS"),
+        ([shared := nn.Linear(3, 3), nn.ReLU(), shared], "share weights"),
+        ([prune.identity(nn.Linear(3, 2), "weight")], "pruned"),
+        ([nn.Linear(4, 3), nn.Softmax(0)], "not those of its layers"),
+        ([nn.Linear(4, 1), nn.Softmax(1)], "not those of its layers"),
+        ([hooked(nn.Linear(4, 2))], "not those of its layers"),
+        ([Written(lambda m, x: m.top(m.middle(x).relu() + x))], "not a plain chain"),
+        ([Written(lambda m, x: m.top(m.middle(x).tanh()))], "tanh is not supported"),
+        ([Written(lambda m, x: m.top(x if x.sum() > 0 else -x))], "cannot be traced"),
     ],
 )
 def test_unsupported_modules_are_refused_by_name(layers, cause):

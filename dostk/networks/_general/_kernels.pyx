@@ -2,6 +2,7 @@
 
 cimport cython
 from doubles cimport *
+from libc.math cimport sqrt
 from libc.string cimport memset
 
 from dostk._simd.arrays import aligned_zeros
@@ -12,6 +13,7 @@ include "_push.pxi"
 include "_lines.pxi"
 include "_moves.pxi"
 include "_walk.pxi"
+include "_stand_in.pxi"
 
 
 @cython.final
@@ -36,9 +38,19 @@ cdef class Walkers(BaseWalkers):
         if reference is not None:
             own.reference = &reference[0]
         own.sigma, own.least_log_step, own.log_step_span = model.gaussian_steps
+        own.typical_weight = model.typical_weight
         self.arrays = model, self.set_up(0, model.layout), self.set_up(1, model.layout)
         with nogil:
             model_refresh(own)
+
+    cdef int sweep(
+        self, const Walk* walk, Stream* stream, const int32_t* plan, vint* second, vint* n_moves,
+        const float* beta,
+    ) except -1 nogil:
+        if not has_stand_in(self.model.halves, plan):
+            return BaseWalkers.sweep(self, walk, stream, plan, second, n_moves, beta)
+        stand_in_sweep(&self.model, walk, stream, plan, second, n_moves, beta)
+        return 0
 
     cdef set_up(self, int half, layout):
         cdef const double[:, ::1] columns = layout.columns, signs = layout.signs

@@ -14,6 +14,7 @@ cdef struct Model:
     Py_ssize_t n_weights
     const int32_t* reference  # NULL unless the second axis is the distance from it
     float sigma, least_log_step, log_step_span  # of Gaussian weights and their steps
+    double typical_weight
     int32_t[LANES] pending, trial  # changes of a weight
     double[LANES] totals, errors  # of the last trial
 
@@ -105,6 +106,12 @@ cdef inline void model_begin(
     v_store(model.pending, v_set(0))
 
 
+cdef inline void find_trial_totals(Model* model, int half) noexcept nogil:
+    cdef const Net* net = model.halves + half
+    d_store(model.totals + half * HALF, training_total(net, net.trial_margins, model.ends + half))
+    d_store(model.errors + half * HALF, test_errors(net, net.trial_margins))
+
+
 cdef inline void try_trial(Model* model, const Cursor* cursor, Py_ssize_t site) noexcept nogil:
     """Change a weight by ``model.trial``, and work out the totals that this would give."""
     cdef int32_t* weight = model.weights + site * LANES
@@ -121,9 +128,7 @@ cdef inline void try_trial(Model* model, const Cursor* cursor, Py_ssize_t site) 
                        model.errors + half * HALF)
         else:
             push_unit(net, cursor.layer, cursor.unit, source, model.trial + half * HALF, False)
-            d_store(model.totals + half * HALF,
-                    training_total(net, net.trial_margins, model.ends + half))
-            d_store(model.errors + half * HALF, test_errors(net, net.trial_margins))
+            find_trial_totals(model, half)
 
 
 cdef inline vint model_propose(

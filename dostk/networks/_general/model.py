@@ -44,6 +44,11 @@ class GeneralModel(BinnedModel):
         if data.loss == "errors":
             self.bounds = 0.0, float(data.row_costs.sum())
 
+    @property
+    def typical_weight(self) -> float:
+        values = self.network.values
+        return math.sqrt(np.mean(np.square(values))) if len(values) else self.network.weight_unit
+
     def draw(self, rng: np.random.Generator, *shape: int) -> Array:
         return self.network.draw(rng, *shape)
 

@@ -148,7 +148,7 @@ class ClassicWalk:
         log_probability = np.where(inside if inside.any() else found, state.entropy, -np.inf)
         log_probability += state.log_inside - log_sum(log_probability)
         if not self.converged:
-            diagnostics.append(budget_spent(self, request, settings))
+            diagnostics.append(budget_spent(self, settings, request.wanted))
             diagnostics.append(StillRefining(state.log_f, name_runs(np.flatnonzero(found))))
         unknown = np.full(len(found), np.nan)
         return Measurement(
@@ -177,8 +177,8 @@ def run_classic(protocol: ClassicSchedule, request: Request, settings: Settings)
     walk, resumed_from = resume_and_run(
         lambda state: ClassicWalk(model, state, protocol, budget),
         ClassicState.start(model, request.wanted, make_generator(settings.random_state, "walk")),
-        request,
-        astuple(protocol),
+        lambda: request.checkpoint_key(astuple(protocol), settings.random_state),
         settings,
+        first_slice=request.first_slice,
     )
     return walk.measurement(request, settings, resumed_from)

@@ -20,11 +20,11 @@ class SignEnumeration(Enumeration):
     Where negating the output weights mirrors the energy, the last weight stays +1.
     """
 
-    def __init__(self, model: SignModel) -> None:
+    def __init__(self, model: SignModel, chunk_work: int = ROW_UPDATES_PER_CHUNK) -> None:
         self.model, self.n_levels, self.n_weights = model, model.n_rows + 1, model.n_sites
         n_free = model.n_sites - model.symmetric
         self.lane_bits = min(LANE_BITS, n_free)
-        most = (ROW_UPDATES_PER_CHUNK // (model.n_rows + LANES)).bit_length()
+        most = (chunk_work // (model.n_rows + LANES)).bit_length()
         self.gray_bits = min(n_free - self.lane_bits, most)
         self.chunk_bits = n_free - self.lane_bits - self.gray_bits
         self.n_chunks = 2**self.chunk_bits

@@ -65,14 +65,14 @@ class SignModel(Model):
         # Negating the output weights turns E errors into P - E, unless an output can be zero.
         parities = totals // data.factors if len(network.sizes) == 2 else network.sizes[-2]
         ties = np.any(parities % 2 == 0)
-        self.symmetric = bool(network.sizes[-1] == 1 and not ties and self.n_values == 1)
+        symmetric = bool(network.sizes[-1] == 1 and not ties and self.n_values == 1)
 
         self.n_sites, self.log_volume = network.n_weights, network.n_weights * math.log(2)
         self.levels = Levels.integers(self.n_rows)
-        self.variables = guides.make_variables(network, self.n_rows, self.n_values, self.symmetric)
+        self.variables = guides.make_variables(network, self.n_rows, self.n_values, symmetric)
         self.can_approximate = network.is_perceptron and network.sizes[0] <= MAX_INT16_FEATURES
         if network.is_perceptron and self.n_values == 1 and guides.share_an_offset(data.rows):
-            shape = self.n_sites, self.n_rows, self.symmetric
+            shape = self.n_sites, self.n_rows, symmetric
             self.variables, self.can_approximate = guides.make_stepwise_variables(*shape), False
         self.step_cost = len(data.rows) + OVERHEAD_IN_ROWS
         self.working_bytes = 4 * stride * (sum(network.sizes[1:]) + 5)

@@ -4,6 +4,8 @@
 #include "vector.h"
 
 #define ROWS_PER_GROUP 8
+/* A slab of groups stays in the first-level cache until all registers have had their turn. */
+#define SLAB 16
 #define BOTH_HALVES(a) ((ni)(((nu)(a) << 16) | ((nu)(a) & 0xffff)))
 
 typedef struct {
@@ -40,13 +42,14 @@ INLINE vint clipped_sum16(Pass pass, vint lows, vint highs) {
 
 /* Each group is mirrored and scaled down by itself, so that the total cannot overflow. */
 INLINE vint clipped_sum32(Pass pass, vint lows, vint highs, vint mirrors, vint shifts) {
-    vint out;
-    FOR_PARTS {
+    vint out = v_set(0);
+    for (Py_ssize_t first = 0; first < pass.n_groups; first += SLAB) FOR_PARTS {
+        Py_ssize_t stop = first + SLAB < pass.n_groups ? first + SLAB : pass.n_groups;
         nsign applied = n_sign(pass.applied.part[k]), tried = n_sign(pass.tried.part[k]);
         ni low = lows.part[k], high = highs.part[k], mirror = mirrors.part[k], total = {0};
         ni shift = shifts.part[k], start = mirror & (ROWS_PER_GROUP - 1);
         loose_ni *margins = (loose_ni *)pass.margins + k;
-        for (Py_ssize_t row = 0; row < pass.n_groups * ROWS_PER_GROUP;) {
+        for (Py_ssize_t row = first * ROWS_PER_GROUP; row < stop * ROWS_PER_GROUP;) {
             ni group = start;
             _Pragma("GCC unroll 8") for (int j = 0; j < ROWS_PER_GROUP; j++, row++) {
                 ni margin = margins[row * PARTS];
@@ -59,7 +62,7 @@ INLINE vint clipped_sum32(Pass pass, vint lows, vint highs, vint mirrors, vint s
             }
             total += (group ^ mirror) >> shift;
         }
-        out.part[k] = total;
+        out.part[k] += total;
     }
     return out;
 }

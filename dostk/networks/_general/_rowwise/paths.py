@@ -31,7 +31,7 @@ BARRIER, FILTER_BETAS = 9.0, (1.0, 5.0, 7.5)
 # Below this beta, or while they are soft, each filter is tried once per sweep; then one of them is.
 LAST_MOBILE = 3.0
 # Hard filters give way to soft ones if the variance of the log weights times the sweeps exceeds it.
-HARD_PATIENCE = 60_000
+HARD_PATIENCE = 10_000
 # Ties per random network, beyond which the hinge is of no use; and the networks that are tried.
 MOST_TIES, N_PROBES = 0.5, 16
 COLDEST_PER_ROW = 100

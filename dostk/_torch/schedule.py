@@ -1,0 +1,280 @@
+"""A fit of a torch module from end to end: plain draws and then, if need be, annealing."""
+
+import math
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from dostk._density.assembly import assemble
+from dostk._density.binning import Binning, Range
+from dostk._density.density_of_states import DensityOfStates, with_spectrum
+from dostk._density.diagnostics import (
+    Diagnostic,
+    ImpreciseLevels,
+    LossesBeyondReach,
+    LostDigits,
+    PopulationsDisagree,
+    StillWarm,
+)
+from dostk._density.measurement import N_BEST_STATES, Measurement
+from dostk._density.thermodynamics import Spectrum
+from dostk._density.verdict import has_converged, passes
+from dostk._density.volumes import bin_losses, spectrum_of
+from dostk._runtime.parallel import Threads, Workers, count_jobs
+from dostk._runtime.running import fingerprint
+from dostk._simd.arrays import Array
+from dostk._simd.streams import make_generator, resample
+from dostk._torch import guessing
+from dostk._torch.guessing import Aim, Guessing
+from dostk._torch.paths import LossPath, error_paths, margin_units
+from dostk._torch.reading import Reading
+from dostk._torch.records import Draws
+from dostk._torch.running import describe
+from dostk.sampling._annealing.counting import LevelAnnealing, measure
+from dostk.sampling._annealing.findings import Findings, Goal
+from dostk.sampling._annealing.losses import LossAnnealing, weigh
+from dostk.sampling._annealing.path import Path, Trace
+from dostk.sampling._annealing.populations import Record
+from dostk.sampling._annealing.tally import Weighed
+from dostk.sampling._schedule import budget_spent, resume_and_run
+from dostk.sampling._settings import Settings
+
+# The draws that annealing starts from: as many as go through this many numbers, within limits.
+PILOT_NUMBERS, PILOT_DRAWS = 2 * 10**8, (256, 4096)
+AUTO_BUDGETS = 6  # of the other samplers, which makes about an hour of one core
+N_JUDGED_BETAS = 12
+MOST_BLUR = 0.2  # of beta times the loss by rounding, in nats
+
+
+class Outcome(NamedTuple):
+    dos: DensityOfStates
+    spectrum: Spectrum
+    voters: Array
+    ladder: Any
+    units: Array
+    n_steps: int
+    resumed_from: int
+    converged: bool
+
+
+class Fitting:
+    def __init__(self, reading: Reading, settings: Settings) -> None:
+        self.problem, _, self.size, self.most_threads = reading
+        self.settings, self.n_populations = settings, settings.n_populations
+        rng = make_generator(settings.random_state, "module")
+        self.draw_seed, self.seed = rng.integers(2**62, size=2).tolist()
+        n_draws = np.clip(PILOT_NUMBERS // self.size, *PILOT_DRAWS)
+        self.n_pilot = int(-(-n_draws // self.problem.batch) * self.problem.batch)
+
+    def _key(self, *more: Any) -> str:
+        """The traced operations stand for the module, the loss, the prior and the rows."""
+        problem = self.problem
+        state = problem.noise(0, problem.n_sites)
+        code = describe(lambda each: problem.loss_of(problem.outputs(each)), state)
+        return fingerprint(
+            *code, problem.batch, self.n_populations, self.settings.random_state, *more
+        )
+
+    def _n_jobs(self) -> int | None:
+        fits = count_jobs(self.settings.n_jobs) <= self.most_threads
+        return self.settings.n_jobs if fits else self.most_threads
+
+    def _guess(self, aim: Aim, first: int, *shape: Any) -> tuple[Guessing, int]:
+        settings, fresh = self.settings, Draws(self.draw_seed, np.zeros(0), np.zeros(0))
+        most = settings.max_steps or 2**62
+        key = partial(self._key, "draws", settings.tol, *shape)
+        with Threads(self._n_jobs(), self.most_threads) as threads:
+
+            def make_job(state: Draws) -> Guessing:
+                return Guessing(self.problem, aim, state, threads, first, most)
+
+            return resume_and_run(make_job, fresh, key, settings)
+
+    def _anneal(
+        self, make_job: Any, paths: list[Path], drawn: Guessing, *shape: Any
+    ) -> tuple[Any, int]:
+        settings, path = self.settings, paths[0]
+        auto = (
+            AUTO_BUDGETS * settings.budget(path.step_cost)
+            if settings.deadline == math.inf
+            else 2**62
+        )
+        budget = settings.max_steps - drawn.n_steps if settings.max_steps else auto
+        n_groups = self.n_populations * path.population_size // path.group_size
+        with Workers(self._n_jobs(), n_groups, paths) as workers:
+            make_job = partial(make_job, workers=workers, settings=settings, max_steps=budget)
+            key = partial(self._key, "anneal", *shape)
+            return resume_and_run(make_job, self.seed, key, settings, workers.remote)
+
+    def _goes_on(self, drawn: Guessing) -> bool:
+        return drawn.gave_up and drawn.n_steps < drawn.most and self.settings.seconds_left > 0
+
+    def _stopped(self, drawn: Guessing) -> list[Diagnostic]:
+        spent = budget_spent(drawn, self.settings)
+        limit = "max_steps" if drawn.n_steps >= drawn.most else "max_time"
+        return [] if drawn.state.enough else [replace(spent, limit=limit)]
+
+    def count_errors(self, energy_range: Any, ends: Range, local: bool) -> Outcome:
+        problem, binning = self.problem, Binning(self.problem.levels, trimmed=False)
+        asked, n_levels = binning.wanted(ends), problem.levels.count
+        given = None if energy_range is None else asked
+        aim = guessing.aim_at_levels(n_levels, given, self.settings.tol)
+        drawn, resumed = self._guess(aim, self.n_pilot if given is None else PILOT_DRAWS[0], given)
+        pilot, units, n_drawn = drawn.state.energies[: self.n_pilot], np.zeros(0), 0
+        wanted = guessing.down_from_bulk(pilot, n_levels) if given is None else given
+        if self._goes_on(drawn):
+            units, has_ties = margin_units(problem)
+            # The trained network at the centre of a basin proves its own level occupied.
+            known = np.concatenate([drawn.state.best[:1], np.zeros_like(drawn.state.best[:local])])
+            paths = error_paths(problem, self.size, self.n_populations, units, wanted)
+            paths = paths[-1:] if has_ties else paths  # the hinge cannot see which way they go
+            make_job = partial(_DrawnAnnealing, pilot, Goal(problem, wanted, known), paths)
+            measurement, n_drawn = (
+                measure(*self._anneal(make_job, paths, drawn, wanted)),
+                drawn.n_steps,
+            )
+            resumed += measurement.resumed_from_step
+        else:
+            measurement = guessing.count_levels(drawn, wanted, self._stopped(drawn), resumed)
+        dos, spectrum = _errors_density(measurement, binning, asked, wanted, problem.n_sites)
+        ranges = {"energy_range": energy_range}
+        converged = has_converged(measurement, problem.levels, wanted[:, None], "network", ranges)
+        kept = measurement.best_states, measurement.memory, units
+        return Outcome(dos, spectrum, *kept, measurement.n_steps + n_drawn, resumed, converged)
+
+    def measure_loss(self, max_beta: float, ends: Range) -> Outcome:
+        problem, n_populations = self.problem, self.n_populations
+        binned = partial(
+            bin_losses, ends=ends, n_weights=problem.n_sites, quantity=problem.task.loss
+        )
+        drawn, resumed = self._guess(
+            guessing.aim_at_beta(max_beta, self.settings.tol), self.n_pilot, max_beta
+        )
+        energies, n_steps, ladder = drawn.state.energies, drawn.n_steps, None
+        pilot = energies[: self.n_pilot]
+        spread = np.ptp(np.quantile(pilot, [0.16, 0.84])) / 2 or pilot.std() or 1
+        unit = 2.0 ** round(math.log2(spread))  # by which a loss can be divided exactly
+        best, diagnostics = None, self._stopped(drawn)
+        if self._goes_on(drawn):
+            path = LossPath(problem, self.size, n_populations, np.array([unit]))
+            path.coldest = max_beta * unit
+            make_job = partial(
+                LossAnnealing, path, unit, pilot, lambda lines: _worst(binned(lines))
+            )
+            job, resumed_annealing = self._anneal(make_job, [path], drawn, max_beta)
+            (spectrum, spread), best = job.spectrum(job.findings), job.findings.best
+            resumed, n_steps = resumed + resumed_annealing, n_steps + job.n_steps
+            ladder, diagnostics = job.ladder(np.zeros(1), np.zeros(1)), job.reasons_to_stop()
+        else:
+            sample = weigh([(np.zeros((0, 2)), 1.0)], energies, n_populations)
+            reach = max_beta if drawn.state.enough else _reach_of_draws(energies, max_beta)
+            spectrum, spread = spectrum_of(sample, n_populations, reach)
+        dos = binned(spectrum)
+        if diagnostics or np.isinf(spectrum.se).any():
+            diagnostics += _diagnose(dos, spectrum.reach[1], max_beta, spread, self.settings.tol)
+        blur = spectrum.reach[1] * abs(spectrum.energies[0]) * torch.finfo(problem.dtype).eps
+        diagnostics += [LostDigits(blur)] * bool(blur > MOST_BLUR)
+        if np.isnan(dos.entropy).all():
+            diagnostics.append(LossesBeyondReach(*np.asarray(dos.bin_edges)[[0, -1]]))
+        voters = self._weighted_draws(drawn, max_beta) if best is None else best.states
+        kept = voters, ladder, np.array([unit])
+        return Outcome(dos, spectrum, *kept, n_steps, resumed, passes(diagnostics))
+
+    def _weighted_draws(self, drawn: Guessing, beta: float) -> Array:
+        """Return states of the Gibbs distribution, by drawing their batches again."""
+        energies, rng = drawn.state.energies, np.random.default_rng(self.seed)
+        weights = np.exp(-beta * (energies - energies.min()))
+        numbers, rows = divmod(
+            resample(weights / weights.sum(), N_BEST_STATES, rng), self.problem.batch
+        )
+        parts = [drawn.batch(each)[rows[numbers == each]] for each in np.unique(numbers).tolist()]
+        return torch.cat(parts).cpu().numpy()
+
+
+class _DrawnAnnealing(LevelAnnealing):
+    """Each pass also counts some plain draws, as records at beta = 0."""
+
+    def __init__(self, draws: Array, *arguments: Any, **options: Any) -> None:
+        self.draws = draws.astype(np.int64)
+        super().__init__(*arguments, **options)
+
+    def _blank(self, pooled_with: Findings | None = None) -> Findings:
+        findings, width = super()._blank(pooled_with), self.n_populations
+        levels = self.draws[: len(self.draws) // width * width].reshape(-1, width)
+        if levels.size and not self.path.solutions_only:
+            record = Record(Trace(0 * levels, levels), np.zeros(levels.shape), None)
+            findings.tally.add(
+                Weighed.of(record, np.zeros(len(levels)), False, 1.0), self.space.levels
+            )
+        return findings
+
+
+def _errors_density(
+    measurement: Measurement, binning: Binning, asked: Array, wanted: Array, n_sites: int
+) -> tuple[DensityOfStates, Spectrum]:
+    """Above the ``wanted`` levels, those ``asked`` for are given as far as they have error bars."""
+    # A level that only a known network shows has no lower bound in a continuum.
+    known_only = measurement.log_probability <= -np.finfo(np.float32).max
+    cells = np.where(known_only, -np.inf, measurement.log_probability)
+    measurement = replace(
+        measurement, log_probability=cells, measured=measurement.measured & ~known_only
+    )
+    log_probability, se = measurement.log_probability[:, 0], measurement.se_by_level
+    found, above = log_probability > -np.inf, np.arange(len(wanted)) > np.flatnonzero(wanted)[-1]
+    beyond = np.logical_or.accumulate(above & found & np.isinf(se))
+    beyond |= above & ~np.logical_or.accumulate((found & ~beyond)[::-1])[::-1]
+    dos = assemble(measurement, binning, asked, n_sites=n_sites, log_volume=0.0, quantity="errors")
+    lines = Spectrum.of_levels(np.arange(len(se)), log_probability, se, measurement.deviations)
+    spectrum = dos._spectrum and replace(
+        lines,
+        se=np.where(beyond, 1.0, se)[found],
+        thin=beyond[found],
+        reach=(0.0 if beyond.any() else -np.inf, np.inf),
+    )
+    entropy, se = (np.where(beyond, np.nan, each) for each in (dos.entropy, dos.entropy_se))
+    too_low = None if dos.probably_too_low is None else np.isinf(se)
+    dos = replace(dos, entropy=entropy, entropy_se=se, probably_too_low=too_low)
+    return with_spectrum(dos, spectrum), spectrum or lines
+
+
+def _judged(dos: DensityOfStates) -> Array:
+    """Mark the bins of the range or, if all are wanted, those from the bulk down."""
+    wanted = ~np.isnan(dos.entropy)
+    return np.cumsum(dos.probability) - dos.probability < 0.5 if wanted.all() else wanted
+
+
+def _worst(dos: DensityOfStates) -> float:
+    """Return the largest error of the judged bins, and of ln Z up to the coldest beta."""
+    coldest = dos._lines("tol").reach[1]
+    of_partition = dos.thermodynamics(
+        coldest * np.geomspace(1e-3, 1, N_JUDGED_BETAS)
+    ).log_partition_se
+    return float(np.r_[dos.entropy_se[_judged(dos)], of_partition].max())
+
+
+def _reach_of_draws(energies: Array, max_beta: float) -> float:
+    """Return a beta at which the draws still have the weight of many."""
+    for beta in max_beta * 0.5 ** np.arange(200):
+        weights = np.exp(-beta * (energies - energies.min()))
+        if weights.sum() ** 2 > guessing.LEAST_HITS_BESIDE_GAPS * (weights @ weights):
+            return float(beta)
+    return 0.0
+
+
+def _diagnose(
+    dos: DensityOfStates, reach: float, max_beta: float, spread: float, tol: float
+) -> list[Diagnostic]:
+    def name(marks: Array) -> str:
+        edges = np.asarray(dos.bin_edges)
+        return f"{edges[:-1][marks].min():.4g} to {edges[1:][marks].max():.4g}"
+
+    se, judged = dos.entropy_se, _judged(dos)
+    diagnostics: list[Diagnostic] = [StillWarm(reach)] if reach < 0.999 * max_beta else []
+    if (imprecise := judged & (se > tol) & np.isfinite(se)).any():
+        diagnostics.append(ImpreciseLevels(name(imprecise), se[imprecise].max()))
+    if (disputed := np.isinf(se)).any():
+        diagnostics.append(PopulationsDisagree(name(disputed), spread))
+    return diagnostics
