@@ -24,7 +24,7 @@ LARGEST_COST_RATIO = 15
 LEAST_ROWS_OF_A_COST = 8
 LARGEST_TYPICAL_COSINE = 0.75
 MOST_TWINS = {0.99: 0.05, 0.93: 0.8}  # the share of rows with another above such a cosine
-LARGEST_GAP_IN_BULK = 0.5
+LARGEST_GAP_IN_BULK, MOST_MISSED = 0.5, 1.5  # in nats
 
 
 def make_perceptron(
@@ -121,14 +121,15 @@ def invert(
     return Approximation(entropy, void, float(gaps[reliable].max(initial=0)))
 
 
-def doubt(perceptron: Perceptron, result: Approximation) -> str:
+def doubt(perceptron: Perceptron, sides: list[Cooling], result: Approximation) -> str:
     """Name the reason, if there is one, not to trust the Gaussian picture on these rows."""
     rows, (kinds, counts) = perceptron.rows, np.unique(perceptron.costs, return_counts=True)
     # One over the number of comparable terms in each row's sum.
     fourths = np.concatenate(
         [np.sum(rows[batch] ** 4, axis=1) for batch in row_batches(*rows.shape)]
     )
-    lumpy = np.median(fourths) > 1 / LEAST_EFFECTIVE_WEIGHTS or fourths @ fourths > MOST_LONE_TERMS
+    few = fourths[fourths > 1 / LEAST_EFFECTIVE_WEIGHTS]
+    lumpy = 2 * len(few) > len(fourths) or few @ few > MOST_LONE_TERMS
     if len(perceptron.values) and lumpy:
         return (
             "the sums of many rows have only a few comparable terms, so there are few weights or a "
@@ -138,6 +139,11 @@ def doubt(perceptron: Perceptron, result: Approximation) -> str:
     cosines = np.abs(some @ some.T)[np.triu_indices(len(some), 1)]
     if len(cosines) and np.median(cosines) > LARGEST_TYPICAL_COSINE:
         return "the rows are nearly parallel (centre the features)"
+    if abs(missed := max((side.missed for side in sides), key=abs)) > MOST_MISSED:
+        return (
+            "rows that nearly repeat or contradict another are each taken for news, which puts "
+            f"some entropies about {abs(missed):.0f} nats too {'low' if missed > 0 else 'high'}"
+        )
     closeness = np.abs(some @ rows.T)
     if any(np.mean(np.sum(closeness > c, axis=1) > 1) > most for c, most in MOST_TWINS.items()):
         return "many rows nearly repeat or contradict another, and each is taken for news"
@@ -147,6 +153,6 @@ def doubt(perceptron: Perceptron, result: Approximation) -> str:
     if len(kinds) > 1 and uneven:
         return (
             "with such uneven weights, the levels near the ends belong to a few particular rows, "
-            "and can be off by several nats, though E = 0 and ln Z are not"
+            "and can be off by several nats, as can ln Z at finite temperature"
         )
     return ""

@@ -9,6 +9,7 @@ from scipy.special import logit
 from dostk._io.schema import stored
 from dostk._simd.arrays import Array
 from dostk.theory._gaussian import Sites
+from dostk.theory._pairs import missed_log_partition, nearest_pairs
 from dostk.theory._propagation import Perceptron, Step, blend, propagate
 
 # Steps between temperatures, in the log odds of the mean energy.
@@ -21,7 +22,9 @@ VOID_ENTROPY = 2.5
 MOST_TEMPERATURES = 200
 
 
-@stored("Cooling", "beta sites anchor last damping residual energy n_iter points means ending")
+@stored(
+    "Cooling", "beta sites anchor last damping residual energy n_iter points means ending missed"
+)
 @dataclass(eq=False)
 class Cooling:
     """One sign of beta, as far as it has come. Sites are stored as tuples."""
@@ -37,6 +40,7 @@ class Cooling:
     points: list[tuple[float, float, float]] = field(default_factory=list)  # |beta|, ln Z, energy
     means: Array | None = None
     ending: str = ""  # "cold", "void" or "stuck"
+    missed: float = 0.0  # the largest estimate so far of the true ln Z less ours
 
 
 class Annealer:
@@ -48,7 +52,7 @@ class Annealer:
         """``variance`` is that of the energy over all networks, and sets the first step."""
         self.perceptron, self.state, self.variance = perceptron, state, variance
         self.tol, self.max_iter, self.total = tol, most, float(perceptron.costs.sum())
-        self.n_updates = 0
+        self.n_updates, self.pairs = 0, nearest_pairs(perceptron.rows)
 
     @staticmethod
     def start(perceptron: Perceptron) -> list[Cooling]:
@@ -94,6 +98,8 @@ class Annealer:
             side.ending = "stuck"  # the energy must fall as it cools
             return
         side.points.append((beta, step.log_partition, step.energy))
+        missed = missed_log_partition(perceptron, self.pairs, Sites(*side.sites), side.beta)
+        side.missed = max(side.missed, missed, key=abs)
         side.means, side.n_iter, side.residual, side.energy = step.means, 0, math.inf, math.inf
         fixed = blend(perceptron, Sites(*side.sites), step.matched, side.damping)
         side.anchor, side.sites, earlier, side.last = side.sites, fixed, side.last, side.sites

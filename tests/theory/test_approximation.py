@@ -3,6 +3,8 @@
 It is an approximation: half a nat is what it promises on data that draw no warning.
 """
 
+import warnings
+
 import numpy as np
 import pytest
 from scipy.optimize import brentq
@@ -291,3 +293,26 @@ def test_the_plot_and_the_command_say_approximate(tmp_path, capsys):
         "red",
     )
     assert main(f"dos {tmp_path}/rows.npz --label y --approximate --hidden 3".split()) == 2
+
+
+@pytest.mark.parametrize(
+    ("n_pairs", "n_singles", "cosine", "opposed"),
+    [(60, 50, 0.985, 0), (100, 0, 0.92, 0), (20, 160, 0.98, 1), (2, 100, 0.9, 1), (40, 0, 0.5, 0)],
+)
+def test_close_pairs_are_within_two_nats_or_warn(n_pairs, n_singles, cosine, opposed):
+    n, odd = 2 * n_pairs + n_singles, np.arange(1, 2 * n_pairs, 2)
+    X, y, apart = np.eye(n), np.ones(n, int), np.arccos(cosine) / np.pi
+    X[odd, odd - 1], X[odd, odd], y[odd] = cosine, np.sqrt(1 - cosine**2), 1 - opposed
+    one = 1 - apart if opposed else apart
+    truth = np.ones(1)
+    for part in [[(1 - one) / 2, one, (1 - one) / 2]] * n_pairs + [[0.5, 0.5]] * n_singles:
+        truth = np.convolve(truth, part)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        dos = ExpectationPropagationDoS(weight_values="gaussian", classes=[0, 1]).fit(X, y).dos_
+    assert (np.abs(dos.entropy - np.log(truth)).max() > 2) == bool(caught)
+
+
+def test_many_ordinary_rows_are_not_called_lumpy():
+    with pytest.warns(UserWarning, match="turns negative") as caught:
+        ExpectationPropagationDoS().fit(*make_teacher(5000, 101, random_state=0))
+    assert not [each for each in caught if "dominant" in str(each.message)]
