@@ -15,6 +15,8 @@ from dostk.exceptions import DataWarning
 
 # Above this, values look like intensities and not like counts of rare events.
 LARGEST_COUNT = 10
+# The most of such counts that exceed 1, as a fraction; and what a scaler may be off by.
+MOST_OUTSIDE, ROUNDING = 0.2, 1e-5
 # A table looks transposed with this many columns per row; with more if they could be square images.
 WIDEST_TABLE, WIDEST_IMAGES, LEAST_TRANSPOSED_COLUMNS = 4, 10, 100
 ON_MISSING = "Drop such rows, or write NaN and fit PairwiseIsing(missing='marginalize')."
@@ -29,13 +31,17 @@ class BinaryRows:
         self.X, self.threshold, self.shape, self.missing = X, threshold, X.shape, missing
         self.low, self.high = float(X.min()), float(X.max())
         if threshold is None:
-            if self.low < 0 or self.high > 1:
+            if self.low < -ROUNDING or self.high > 1 + ROUNDING:
                 raise ValueError(
                     f"binarize=None takes values from 0 to 1 as probabilities, but X runs from "
                     f"{self.low:g} to {self.high:g}. Scale it (divide pixels by 255), or give a "
                     "threshold."
                 )
-        elif cause := self._mangling(threshold, fitting) or self._third_value(threshold):
+        elif cause := (
+            self._mangling(threshold, fitting)
+            or self._third_value(threshold)
+            or (fitting and self._other_scale(threshold))
+        ):
             warn(DataWarning, cause)
 
     @classmethod
@@ -84,6 +90,20 @@ class BinaryRows:
             f"{merged[1]:g} are read as {merged[2]}. One may stand for missing data. {ON_MISSING}"
         )
 
+    def _other_scale(self, threshold: float) -> str | None:
+        """A threshold between 0 and 1 is meant for two values, probabilities or rare events."""
+        if not 0 < threshold < 1 or (self.low >= 0 and self.high <= 1):
+            return None
+        values = _dense(self.X, slice(None, None, math.prod(self.shape) // 10**6 + 1))
+        two_valued = np.all((values == self.low) | (values == self.high))
+        if two_valued or np.mean((values < 0) | (values > 1)) < MOST_OUTSIDE:
+            return None
+        return (
+            f"X has many values from {self.low:g} to {self.high:g}, like categories or "
+            f"measurements, and binarize={threshold:g} keeps only which side of it they are on. "
+            "Encode categories as one column each, or threshold X yourself."
+        )
+
     def _mangling(self, threshold: float, fitting: bool) -> str | None:
         low, high = self.low, self.high
         span = f"X runs from {low:g} to {high:g}"
@@ -114,7 +134,11 @@ class BinaryRows:
         """Yield booleans or probabilities, in batches that also suit ``widest`` columns."""
         for rows in row_batches(self.shape[0], max(self.shape[1], widest)):
             values = _dense(self.X, rows)
-            yield rows, values if self.threshold is None else _above(values, self.threshold)
+            if self.threshold is not None:
+                values = _above(values, self.threshold)
+            elif self.low < 0 or self.high > 1:
+                values = np.clip(values, 0, 1)
+            yield rows, values
 
     def bits(self) -> Array:
         bits = np.empty(self.shape, bool)

@@ -89,10 +89,13 @@ class Boltzmann:
             more = self.gradient(model, done)
             noise, gradient = size(gradient.plus(more, -1)) / 2, gradient.plus(more).times(0.5)
             error, done = size(gradient), 2 * done
+            # The widest variance is a single noisy score. If it fails narrowly, look again.
+            narrow = done < 8 * needed and error < tol * (1 + 3 * math.sqrt(needed / done))
+            certain = self.data.rms_of(gradient) if narrow else error
             if done < 2 * needed:
                 if error > 4 * tol * math.sqrt(needed / done):
                     break
-            elif error <= tol or error**2 - noise**2 > tol**2 or noise > 4 * tol:
+            elif error <= tol or certain**2 - noise**2 > tol**2 or noise > 4 * tol:
                 break
             if done >= MOST_CHECKS * needed:
                 break

@@ -8,7 +8,10 @@ from typing import Self
 import numpy as np
 
 from dostk._simd.arrays import Array, row_batches
-from dostk.ising._model import Terms, centred, join, moments_of, sampling_errors
+from dostk.ising._model import Terms, centred, covariance, join, moments_of, sampling_errors
+
+# One score is noisier than an RMS of many, so it may be this much larger.
+COLLECTIVE_SLACK = 1.5
 
 
 def moments_with(bits: Array, weights: Array | None, synchrony: bool) -> Terms:
@@ -53,13 +56,31 @@ class Data:
             sampling_errors(self.moments.matrix, n), np.sqrt(shares * (1 - shares) / n + n**-2.0)
         )
 
+    @cached_property
+    def _widest(self) -> tuple[Array, float]:
+        """The direction in which the rows vary most, and the sampling error of that variance."""
+        direction = np.linalg.eigh(covariance(self.moments.matrix))[1][:, -1]
+        batches = row_batches(*self.bits.shape)
+        along = np.concatenate([2.0 * (self.bits[rows] @ direction) for rows in batches])
+        squares = (along - np.average(along, weights=self.weights)) ** 2
+        spread = np.average(
+            (squares - np.average(squares, weights=self.weights)) ** 2, weights=self.weights
+        )
+        return direction, math.sqrt((spread + 1) / self.n_samples)
+
     def scores(self, gap: Terms) -> Terms:
         """Return a gap in the moments in units of their sampling errors."""
         matrix = centred(gap.matrix, self.moments.matrix.diagonal())
         return Terms(matrix / self._errors.matrix, gap.synchrony / self._errors.synchrony)
 
-    def size_of(self, gap: Terms) -> float:
+    def rms_of(self, gap: Terms) -> float:
         """Return the largest RMS z-score of a gap in the moments: of means, of all, or of P(K)."""
         scores, of_counts = (part**2 for part in self.scores(gap))
         seen = int(np.count_nonzero(self.moments.synchrony)) or 1
         return math.sqrt(max(scores.mean(), scores.diagonal().mean(), of_counts.sum() / seen))
+
+    def size_of(self, gap: Terms) -> float:
+        """Gaps that are each small can all point one way, so this holds the widest variance too."""
+        (direction, error), means = self._widest, self.moments.matrix.diagonal()
+        pairs = join(centred(gap.matrix, means), -2 * means * gap.matrix.diagonal())
+        return max(self.rms_of(gap), abs(direction @ pairs @ direction) / error / COLLECTIVE_SLACK)

@@ -10,7 +10,7 @@ from dostk._simd.arrays import Array
 from dostk.ising import _errors, _exact
 from dostk.ising._data import Data, moments_with
 from dostk.ising._fitting import Report, Settings
-from dostk.ising._imputation import Imputations
+from dostk.ising._imputation import Completions, Imputations
 from dostk.ising._marginal_likelihood import coverage
 from dostk.ising._model import Terms
 from dostk.ising._sampler import SWEEPS_PER_JUMP, Sampler
@@ -59,6 +59,7 @@ def fit_around(
     speed = max(float(np.quantile(covered, 0.05)), 1 / SLOWEST_SPAN)
     # The variance that drawing adds to a round's fit, over the sampling variance that is hidden.
     noise = rounds.repeats / (1 if settings.method == "pseudolikelihood" else N_COMPLETIONS)
+    noise *= rounds.listed is None
     data, model, history = rounds.first(), None, []
     while True:
         model, report = fit(data, model)
@@ -109,6 +110,7 @@ class _Rounds:
         means = (np.sum(data.bits & ~missing, axis=0) + 0.5) / (np.sum(~missing, axis=0) + 1)
         starts = [np.where(free, rng.random(free.shape) < means, data.bits[rows]) for _ in range(2)]
         self.completions = Imputations(starts, free, rng, sampler.threads)
+        self.listed = Completions.of(data, missing, min(MOST_COPIES, N_COMPLETIONS * len(rows)))
 
     def _completed(self) -> list[Array]:
         return [np.vstack([self.whole, bits]) for bits in self.completions.bits()]
@@ -117,6 +119,8 @@ class _Rounds:
         return Data.of(self._completed()[0], self.weights, self.synchrony)
 
     def next(self, model: Terms) -> Data:
+        if self.listed is not None:
+            return Data.of(self.listed.bits, self.listed.weights(model), self.synchrony)
         total = model.times(0)
         for _ in range(2):
             self.completions.jump(model)
@@ -131,11 +135,14 @@ class _Rounds:
         """Return it, and whether the completions forget where they were."""
         n_spins, seen = len(covered), Seen(covered, ONLY_COUNTED)
         for n_rows in _errors.n_rows_for_hidden(n_spins):
-            drawn = self._in_proportion(n_rows)
-            mixed = drawn.forget(model)
+            if self.listed is None:
+                drawn = self._in_proportion(n_rows)
+                mixed, twins = drawn.forget(model), drawn.bits()
+            else:
+                mixed, twins = True, self.listed.twins(model, n_rows, self.sampler.rng)
             if n_spins > _errors.MOST_JOINT_SPINS:
                 break
-            hidden = _errors.hidden_fisher(model, *drawn.bits()) / n_rows
+            hidden = _errors.hidden_fisher(model, *twins) / n_rows
             shares, least = _errors.seen_shares(
                 self._fisher(model, n_rows), hidden, n_spins, alpha, n_rows
             )

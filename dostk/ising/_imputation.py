@@ -1,12 +1,17 @@
 """Draws of the missing spins of rows, given those that were seen."""
 
+import math
+from typing import NamedTuple, Self
+
 import numpy as np
 from scipy.special import logsumexp
 
 from dostk._binary.modes import Mixture, have_forgotten
 from dostk._runtime.parallel import Threads
 from dostk._simd.arrays import Array, row_batches
+from dostk._simd.streams import resample
 from dostk.ising._chains import Chains
+from dostk.ising._data import Data
 from dostk.ising._model import Terms, log_weights
 
 ROWS_FOR_MIXTURE = 1024
@@ -55,3 +60,37 @@ class Imputations:
                 accepted = self.rng.standard_exponential(len(old)) > before - after
                 old[accepted] = new[accepted]
             chains.set_bits(bits)
+
+
+class Completions(NamedTuple):
+    """Every completion of every distinct row, where those are few enough to weigh exactly."""
+
+    bits: Array
+    row: Array  # of each completion, in ascending order
+    counts: Array  # of each distinct row
+
+    @classmethod
+    def of(cls, data: Data, missing: Array, most: int) -> Self | None:
+        if missing.sum(axis=1).max() > math.log2(most):
+            return None
+        keys = np.ascontiguousarray(np.packbits(np.hstack([data.bits & ~missing, missing]), axis=1))
+        _, first, which = np.unique(keys.view(f"V{keys.shape[1]}").ravel(), True, True)
+        if (sizes := 2 ** missing[first].sum(axis=1)).sum() > most:
+            return None
+        row = np.repeat(np.arange(len(first)), sizes)
+        free, numbers = missing[first][row], np.arange(len(row)) - (sizes.cumsum() - sizes)[row]
+        filled = numbers[:, None] >> np.maximum(free.cumsum(axis=1) - 1, 0) & 1
+        bits = np.where(free, filled > 0, data.bits[first][row])
+        return cls(bits, row, np.bincount(which, data.weights))
+
+    def weights(self, model: Terms) -> Array:
+        """Return how often the model expects each completion."""
+        logs, starts = log_weights(model, self.bits), np.flatnonzero(np.diff(self.row, prepend=-1))
+        chances = np.exp(logs - np.maximum.reduceat(logs, starts)[self.row])
+        return chances * (self.counts / np.bincount(self.row, chances))[self.row]
+
+    def twins(self, model: Terms, n_rows: int, rng: np.random.Generator) -> list[Array]:
+        """Return two independent completions of each of so many rows, drawn from the data."""
+        rows, ends = resample(self.counts / self.counts.sum(), n_rows, rng), self.counts.cumsum()
+        points = ends[rows] - self.counts[rows] * rng.random((2, n_rows))
+        return list(self.bits[np.searchsorted(self.weights(model).cumsum()[:-1], points)])

@@ -11,6 +11,7 @@ cdef extern from "barrier.h" nogil:
 cdef struct Side:
     Py_ssize_t n_units, n_tiles
     float* incoming  # the weights, as (tile, unit of the other side, 64)
+    int32_t* rounded  # or NULL. If given, only the hidden side's floats are kept up to date
     float* biases
     float* centres  # the offsets of the centred gradient
     float* values  # (tile, row, 64): inputs, and then probabilities or states
@@ -32,6 +33,7 @@ cdef struct Worker:
     List* lists  # shared by all workers
     uint64_t* transposed
     float* sums  # (64, 64): one block of the gradient
+    int32_t* terms  # (rows, 32): the rounded terms of one tile
 
 
 cdef enum Keep:
@@ -94,8 +96,12 @@ cdef void sum_inputs(
     for row in range(n_rows):
         memcpy(out + row * TILE, &NO_ROW[0] if worker.lists[row].back else biases,
                TILE * sizeof(float))
-    add_product(out, side.incoming + tile * other.n_tiles * TILE * TILE, worker.lists,
-                chunks_in(other.n_tiles), n_rows, n_rows, factors, vectors_in(side, tile), NULL)
+    if side.rounded != NULL and factors.values == NULL:
+        add_rounded_product(out, side.rounded + tile * other.n_tiles * TILE * WORDS, worker.lists,
+                            chunks_in(other.n_tiles), n_rows, n_rows, 1.0 / STEPS_PER_WEIGHT, NULL)
+    else:
+        add_product(out, side.incoming + tile * other.n_tiles * TILE * TILE, worker.lists,
+                    chunks_in(other.n_tiles), n_rows, n_rows, factors, vectors_in(side, tile), NULL)
     for row in range(n_rows):
         add_base(out + row * TILE, worker.lists[row].back)
 

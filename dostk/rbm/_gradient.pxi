@@ -71,6 +71,14 @@ cdef void finish_visible(const Rbm* rbm, const Worker* worker, const Update* upd
                 side.dots[at] = tile_dot(side.values + at * TILE, side.centres + tile * TILE)
 
 
+cdef void round_block(const Rbm* rbm, Py_ssize_t tile, Py_ssize_t block) noexcept nogil:
+    """Round the weights between a hidden tile and a visible one, for both sides."""
+    cdef Py_ssize_t place = (tile * rbm.visible.n_tiles + block) * TILE
+    round_weights(rbm.hidden.rounded + place * WORDS,
+                  rbm.visible.rounded + (block * rbm.hidden.n_tiles + tile) * TILE * WORDS,
+                  rbm.hidden.incoming + place * TILE)
+
+
 cdef void update_hidden_tile(
     const Rbm* rbm, const Worker* worker, const Update* update, Py_ssize_t tile
 ) noexcept nogil:
@@ -84,6 +92,10 @@ cdef void update_hidden_tile(
     cdef float rate, square = 0
     cdef Py_ssize_t row, block, unit, k, n_rows = 2 * rbm.half
     cdef int n_vectors = vectors_in(hidden, tile)
+    cdef float step = update.rate / update.n_rows / <int>STEPS_PER_TERM
+    # With fewer rows than chains, the chains' terms would be too small for the rows' step.
+    cdef bint rounding = hidden.rounded != NULL and not rbm.grey and step > 1e-30
+    rounding &= update.n_rows == update.n_chains
     memset(total, 0, sizeof(total))
     memset(mean, 0, sizeof(mean))
     for row in range(update.n_rows):
@@ -98,6 +110,8 @@ cdef void update_hidden_tile(
             terms[row * TILE + k] = rate * (terms[row * TILE + k] - centres[k])
         for k in range(hidden.n_units - tile * TILE, TILE):
             terms[row * TILE + k] = 0
+        if rounding:
+            round_row(worker.terms + row * WORDS, terms + row * TILE, 1 / step)
         hidden.dots[tile * n_rows + row] = tile_dot(terms + row * TILE, centres)
         tile_add(total, 1, terms + row * TILE)
         tile_add(biases, -sum_of_dots(rbm, visible, row), terms + row * TILE)
@@ -116,8 +130,12 @@ cdef void update_hidden_tile(
         if rbm.grey:
             factors.values = values_at(rbm, visible, block, 0)
         memset(sums, 0, TILE * TILE * sizeof(float))
-        add_product(sums, terms, worker.lists + block * TILE, n_rows // CHUNK,
-                    visible.n_tiles * TILE, n_units, factors, n_vectors, weights)
+        if rounding:
+            add_rounded_product(sums, worker.terms, worker.lists + block * TILE, n_rows // CHUNK,
+                                visible.n_tiles * TILE, n_units, step, weights)
+        else:
+            add_product(sums, terms, worker.lists + block * TILE, n_rows // CHUNK,
+                        visible.n_tiles * TILE, n_units, factors, n_vectors, weights)
         for unit in range(n_units):
             add_base(sums + unit * TILE, worker.lists[block * TILE + unit].back)
             centre = f_set(visible.centres[block * TILE + unit])
@@ -125,11 +143,15 @@ cdef void update_hidden_tile(
                 at = unit * TILE + k * LANES
                 change = f_sub(f_load(sums + at), f_mul(centre, f_load(total + k * LANES)))
                 f_store(weights + at, f_add(f_load(weights + at), change))
+        if hidden.rounded != NULL:
+            round_block(rbm, tile, block)
+            continue
         for unit in range(vectors_in(visible, block)):
             for k in range(n_vectors):
                 transpose_square(
                     visible.incoming + ((block * hidden.n_tiles + tile) * TILE + k * LANES) * TILE
                     + unit * LANES,
+                    TILE,
                     weights + unit * LANES * TILE + k * LANES,
                     TILE,
                 )

@@ -11,6 +11,7 @@ from dostk._simd.arrays import aligned_zeros
 
 include "_lists.pxi"
 include "_products.pxi"
+include "_rounded.pxi"
 include "_gibbs.pxi"
 include "_gradient.pxi"
 include "_machine.pxi"

@@ -57,6 +57,7 @@ cdef class Machine:
     cdef tuple sides, sizes
     cdef uint8_t[::1] lists
     cdef float[:, ::1] sums
+    cdef int32_t[:, ::1] terms, rounded
     cdef uint64_t[:, ::1] transposed
 
     def __init__(self, weights, visible_biases, hidden_biases, streams, n_chains, n_workers=1):
@@ -72,11 +73,22 @@ cdef class Machine:
         n_lists = (max(rbm.visible.n_tiles, rbm.hidden.n_tiles) + 1) * rbm.half
         self.lists = aligned_zeros((n_lists * sizeof(List),), np.uint8)
         self.sums = aligned_zeros((n_workers, TILE * TILE), np.float32)
+        self.terms = aligned_zeros((n_workers, 2 * rbm.half * WORDS), np.int32)
         self.transposed = np.zeros((n_workers, 2 * rbm.half * rbm.visible.n_tiles), np.uint64)
 
     cdef Worker worker(self, int number, int count):
         return Worker(number, count, &self.barrier, <List*>&self.lists[0],
-                      &self.transposed[number, 0], &self.sums[number, 0])
+                      &self.transposed[number, 0], &self.sums[number, 0], &self.terms[number, 0])
+
+    def round_weights(self):
+        """From now on, take products in 16 bits."""
+        cdef Rbm* rbm = &self.rbm
+        size = rbm.visible.n_tiles * rbm.hidden.n_tiles * TILE * WORDS
+        self.rounded = aligned_zeros((2, size), np.int32)
+        rbm.visible.rounded, rbm.hidden.rounded = &self.rounded[0, 0], &self.rounded[1, 0]
+        for tile in range(rbm.hidden.n_tiles):
+            for block in range(rbm.visible.n_tiles):
+                round_block(rbm, tile, block)
 
     def weights(self):
         return untiled(self.sides[1]["incoming"], self.sizes[1])[: self.sizes[0]].copy()

@@ -25,6 +25,10 @@ LEAST_UPDATES_PER_POINT = 25
 PROBE_ROWS = 2000
 # Below this many weights per thread, the threads would mostly wait for each other.
 WEIGHTS_PER_THREAD = 12_000
+# Layers with this many units on both sides train on weights that are rounded to 16 bits.
+LEAST_ROUNDED = 100
+# They stop when 128 weights of a unit have a larger sum of sizes, because sums saturate at 64.
+LARGEST_ROUNDED_SUM, LARGEST_ROUNDED_RATE = 128, 1
 
 
 class Settings(NamedTuple):
@@ -70,7 +74,7 @@ class Inputs(NamedTuple):
 @stored(
     "RbmState",
     "weights visible_biases hidden_biases visible_centres hidden_centres chains streams",
-    "curve n_updates n_rows_seen information baseline_error",
+    "curve n_updates n_rows_seen information baseline_error rounded",
 )
 @dataclass(eq=False)
 class RbmState:
@@ -88,6 +92,7 @@ class RbmState:
     n_rows_seen: int = 0
     information: float = 0.0  # what the best hidden unit tells about the input, in nats
     baseline_error: float = 0.0  # of reconstructing every row as the mean
+    rounded: bool = False  # whether it now trains on products in 16 bits
 
     def layer(self) -> Layer:
         return Layer.of(self.weights, self.visible_biases, self.hidden_biases)
@@ -99,6 +104,16 @@ class StackState:
     layers: list[RbmState]
     depth: int = 0  # the layer in training
     n_done: int = 0  # its updates in this fit; it is set up when the first is made
+
+
+def _may_round(weights: Array, rate: float) -> bool:
+    if min(weights.shape) < LEAST_ROUNDED or rate > LARGEST_ROUNDED_RATE:
+        return False
+    sizes = np.abs(weights)
+    chunks = (
+        side[k : k + 2 * TILE] for side in (sizes, sizes.T) for k in range(0, len(side), 2 * TILE)
+    )
+    return all(chunk.sum(axis=0).max() <= LARGEST_ROUNDED_SUM for chunk in chunks)
 
 
 class Training:
@@ -167,6 +182,8 @@ class Training:
         if state.n_done % interval == 0 or state.n_done == total:
             error = machine.reconstruction_error(inputs.padded, inputs.grey, self._probe)
             rbm.curve.append((rbm.n_updates, error))
+            if rbm.rounded and not _may_round(machine.weights(), settings.learning_rate):
+                self.state.layers[state.depth].rounded, self._machine = False, None
         if state.n_done == total:
             self._end_layer()
         return count
@@ -205,6 +222,10 @@ class Training:
         self._crew = Crew(n_workers)
         parameters = rbm.weights, rbm.visible_biases, rbm.hidden_biases
         self._machine = kernels.Machine(*parameters, rbm.streams, len(rbm.chains), n_workers)
+        if state.n_done == 0:
+            rbm.rounded = _may_round(rbm.weights, self.settings.learning_rate)
+        if rbm.rounded:
+            self._machine.round_weights()
         self._machine.set_states(1, rbm.chains)
         self._machine.centres(0)[:] = rbm.visible_centres * self.settings.centered
         self._machine.centres(1)[:] = rbm.hidden_centres * self.settings.centered

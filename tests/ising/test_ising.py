@@ -12,8 +12,11 @@ from truth import assert_frequencies, ising_log_probabilities, numbers_of, rando
 
 from dostk import HierarchicalFeatureModel, PairwiseIsing, StackedRBM
 from dostk._runtime.parallel import Threads
+from dostk.ising._boltzmann import Boltzmann
 from dostk.ising._chains import Chains
+from dostk.ising._data import Data
 from dostk.ising._model import Terms, join, moments_of
+from dostk.ising._sampler import Sampler
 
 
 def draw(couplings, fields, count, rng):
@@ -108,6 +111,25 @@ def test_boltzmann_learning_mends_what_pseudolikelihood_misses():
     with pytest.warns(ConvergenceWarning, match="sampling errors"):
         stopped = PairwiseIsing("pcd", n_chains=64, n_sweeps=10, max_iter=2, random_state=0).fit(X)
     assert not stopped.converged_
+
+
+@pytest.mark.parametrize(("lasts", "passes"), [(60, True), (np.inf, False)])
+def test_a_gap_in_the_widest_variance_fails_a_fit_only_if_it_lasts(lasts, passes, monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(15_000, 30)) + 0.3 * rng.normal(size=(15_000, 1)) > 0
+    data, sweeps = Data.of(X, None, False), []
+    together = Terms(1 - np.eye(30), np.zeros(0))
+    gap = together.times(1.2 / data.size_of(together))
+    assert data.rms_of(gap) < 0.7
+
+    def gradient(model, n_sweeps):
+        sweeps.append(n_sweeps)
+        return gap.times(sum(sweeps[:-1]) < lasts)
+
+    with Threads(1, 1) as threads:
+        learner = Boltzmann(data, 0.0, Sampler(X[:1024], 1024, rng, threads))
+        monkeypatch.setattr(learner, "gradient", gradient)
+        assert (learner.check(gap.times(0), 0.7).error <= 0.7) == passes
 
 
 def test_annealed_entropy_and_partition_function(blocks):

@@ -81,9 +81,23 @@ def test_errors_that_cannot_be_worked_out_say_so():
 
 def test_completions_that_stay_in_their_modes_warn(monkeypatch):
     monkeypatch.setattr("dostk.ising._imputation.Imputations.jump", lambda *_: None)
+    monkeypatch.setattr("dostk.ising._imputation.Completions.of", lambda *_: None)
     monkeypatch.setattr("dostk.ising._expectation_maximisation.MOST_ROUNDS", 70)
     rng = np.random.default_rng(0)
     X = 1.0 * (rng.random((1000, 10)) < np.where(rng.random((1000, 1)) < 0.3, 0.995, 0.005))
     X[:300] = np.nan
     with pytest.warns(ConvergenceWarning, match="did not cross"):
         assert not PairwiseIsing(missing="marginalize", random_state=0).fit(X).converged_
+
+
+def test_counted_patterns_with_gaps_get_the_exact_maximum():
+    rng = np.random.default_rng(0)
+    X = ((rng.random((200_000, 4)) < 0.25) ^ (rng.random((200_000, 1)) < 0.4)).astype(int)
+    whole = PairwiseIsing().fit(X)
+    X[(X[:, 1] > 0) & (rng.random(len(X)) < 0.8), 0] = 2
+    rows, counts = np.unique(X, axis=0, return_counts=True)
+    rows = np.where(rows == 2, np.nan, rows)
+    fits = [PairwiseIsing(missing="marginalize", random_state=seed) for seed in (0, 1)]
+    first, second = (fit.fit(rows, sample_weight=counts).couplings_ for fit in fits)
+    np.testing.assert_allclose(first, second, atol=1e-3)
+    np.testing.assert_allclose(first, whole.couplings_, atol=0.02)

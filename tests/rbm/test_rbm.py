@@ -12,11 +12,12 @@ from truth import assert_frequencies, conditional, numbers_of, rbm_joint, states
 
 from dostk import StackedRBM
 from dostk._binary.rows import BinaryRows
+from dostk._runtime.parallel import Threads
 from dostk._simd._cpu import supported
 from dostk.datasets import fetch_fashion_mnist
 from dostk.rbm import _bound, _chains
 from dostk.rbm._layer import Layer
-from dostk.rbm._training import Inputs
+from dostk.rbm._training import Inputs, Settings, StackState, Training
 
 GREY = load_digits().data / 16
 DIGITS = GREY > 0.5
@@ -77,6 +78,46 @@ def test_one_update_matches_numpy(instruction_set, grey, persistent, shape, n_ro
     for each in (machine, twin):
         each.run(2)
     np.testing.assert_array_equal(machine.states(0), twin.states(0))
+
+
+@pytest.mark.parametrize(("grey", "n_chains"), [(False, 70), (True, 70), (False, 700)])
+def test_a_rounded_update_is_within_its_rounding(instruction_set, grey, n_chains):
+    rng, shape = np.random.default_rng(1), (203, 150)
+    layer, values = random_layer(*shape, rng, 0.1), rng.random((70, shape[0])) ** 3
+    values = np.where(rng.random(values.shape) < 0.8, values[np.arange(70) % 5], values)
+    inputs = Inputs.collect([(slice(None), values if grey else values > 0.2)], values.shape, grey)
+    machine = _chains.kernels.Machine(*layer, _chains.make_rbm_streams(rng, shape), n_chains)
+    machine.round_weights()
+    machine.train(0, 1, inputs.padded, grey, np.arange(70)[None], np.float32([0.5]), 0, 2, True)
+
+    rounded = layer._replace(weights=np.rint(np.float32(layer.weights) * 512) / 512)
+    data, chains = inputs.values(slice(None)), machine.states(0)
+    p, q = (layer if grey else rounded).up(data), rounded.up(chains)
+    step = 0.5 * (data.T @ p / len(p) - chains.T @ q / len(q))
+    # Each of 140 terms is off by at most half a step of 0.5 / 70 / 255, at random.
+    tolerance = 1e-5 if grey or n_chains > 70 else 6 * np.sqrt(140 / 12) * 0.5 / 70 / 255
+    np.testing.assert_allclose(machine.weights(), layer.weights + step, atol=tolerance)
+
+    # Both passes use the new weights, and multiples of 1/512 add up exactly in floats too.
+    new = np.rint(machine.weights() * 512) / 512, machine.biases(0), machine.biases(1)
+    twin = _chains.kernels.Machine(*Layer.of(*new), machine.streams(), n_chains)
+    twin.set_states(0, machine.states(0))
+    for each in (machine, twin):
+        each.run(1)
+    np.testing.assert_array_equal(machine.states(0), twin.states(0))
+
+
+def test_large_weights_end_the_rounding(monkeypatch):
+    X = np.random.default_rng(0).random((300, 4)).repeat(30, axis=1) > 0.5
+    for limit, rounded in ((128, True), (1.5, False)):
+        monkeypatch.setattr("dostk.rbm._training.LARGEST_ROUNDED_SUM", limit)
+        inputs = Inputs.collect([(slice(None), X)], X.shape, False)
+        settings = Settings((100,), (100,), True, 1, 0.5, 64, True, False, False, 0)
+        with Threads(1, 1) as threads:
+            training = Training(inputs, StackState([]), settings, threads)
+            while training.state.n_done < 50:
+                training.advance(25)
+            assert training.state.layers[0].rounded == rounded
 
 
 @pytest.mark.parametrize("shape", [(101, 130), (300, 193), (64, 128)])
@@ -265,3 +306,20 @@ def test_held_out_likelihood_on_fashion():
     assert (
         StackedRBM((14,), n_updates=3000, random_state=0).fit(X[:10_000]).score(X[10_000:]) > -240
     )
+
+
+@pytest.mark.parametrize(
+    "draw", [lambda rng, n: rng.integers(4, size=n), lambda rng, n: rng.normal(size=n)]
+)
+@pytest.mark.filterwarnings("ignore:Layer 1")
+def test_categories_and_scores_are_not_thresholded_in_silence(draw):
+    with pytest.warns(UserWarning, match="categories or measurements"):
+        StackedRBM((2,), n_updates=2).fit(draw(np.random.default_rng(0), (200, 6)))
+
+
+@pytest.mark.filterwarnings("ignore:Layer 1")
+def test_a_scalers_rounding_is_no_reason_to_refuse():
+    X = np.random.default_rng(0).random((50, 6)).round(1)
+    stacks = [StackedRBM((2,), binarize=None, n_updates=5, random_state=0) for _ in range(2)]
+    stacks[1].fit(np.where(X == 1, 1 + 2e-16, X))
+    np.testing.assert_array_equal(stacks[0].fit(X).coefs_[0], stacks[1].coefs_[0])
