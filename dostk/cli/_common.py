@@ -3,7 +3,7 @@
 import argparse
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -78,6 +78,7 @@ def add_data_flags(parser: argparse.ArgumentParser) -> Any:
     add("--skip-rows", type=int, default=0, metavar="N", help="pass over the first N lines")
     add("--transpose", action="store_true", help="the file has one sample per column")
     add("--missing", choices=["error", "drop"], default="error", help="drop: leave out such rows")
+    add("--encode", action="store_true", help="turn columns of text into columns of 0 and 1")
     group = parser.add_argument_group("reading an image set")
     group.add_argument("--dataset", choices=LOADERS, type=lambda name: name.replace("_", "-"))
     group.add_argument("--subset", choices=["train", "test"], default="train")
@@ -85,17 +86,11 @@ def add_data_flags(parser: argparse.ArgumentParser) -> Any:
     return group
 
 
-def read_file(
-    arguments: argparse.Namespace, path: Path, clean: Callable[[str], str] = str
-) -> tuple[Array, Any, list[str]]:
-    return read_named_table(path, arguments, clean)
-
-
 def read_data(arguments: argparse.Namespace) -> tuple[Array, Any, list[str]]:
     if (arguments.file is None) == (arguments.dataset is None):
         raise ValueError("Give either a file or --dataset NAME.")
     if arguments.file is not None:
-        return read_file(arguments, arguments.file)
+        return read_named_table(arguments.file, arguments)
     X, y = LOADERS[arguments.dataset](
         subset=arguments.subset,
         data_home=arguments.data_home,

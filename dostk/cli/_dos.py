@@ -64,7 +64,8 @@ def add_command(commands: Any) -> None:
     add("--exact", action="store_true", help="enumerate; for small networks")
     add("--approximate", action="store_true", help="expectation propagation; for large perceptrons")
     add("--tol", type=float, help="the standard error to reach (default: 0.05)")
-    add("--schedule", choices=["adaptive", "anneal", "classic"], help="anneal: for deep spectra")
+    add("--schedule", choices=["adaptive", "anneal", "classic", "exact"],
+        help="anneal: for deep spectra; exact: for few spins")  # fmt: skip
     add("--energy-range", nargs=2, type=_common.number, metavar=("LOW", "HIGH"))
     add("--bins", type=_common.integer_or_auto, metavar="N", help="for losses and real energies")
     add("--min-log-probability", type=float, metavar="NATS", help="the floor, such as -100")
@@ -134,6 +135,8 @@ def _count_networks(arguments: argparse.Namespace) -> None:
         f"{printable(label)} ({count})" for label, count in zip(classes, counts, strict=True)
     )
     print(f"{X.shape[1]} features; classes {sizes}", *describe_fit(model), sep="\n")
+    if arguments.loss == "errors":
+        _compare_with_constant(model, classes, counts)
     if test is not None and with_curve:
         _write_curve(model, test, arguments.out)
     if test is not None and arguments.approximate:
@@ -141,6 +144,19 @@ def _count_networks(arguments: argparse.Namespace) -> None:
     if arguments.overlaps:
         _write_overlaps(model, arguments)
     _common.print_written(arguments.out, files, FILES_BESIDE_DOS)
+
+
+def _compare_with_constant(model: Any, classes: Any, counts: Any) -> None:
+    curve, n_errors = getattr(model.dos_, "marginal", model.dos_), counts.sum() - counts.max()
+    whole = getattr(model, "energy_range", None) is None and np.isfinite(curve.entropy).any()
+    if curve.quantity == "errors" and whole and curve.min_energy >= n_errors > 0:
+        flags = ["--fit-intercept"] * (not model.fit_intercept)
+        flags += ["--weight-values gaussian"] * (str(model.weight_values) != "gaussian")
+        print(
+            f"always answering {printable(classes[counts.argmax()])} makes {n_errors} errors, and "
+            f"no network that was found does better; try {', '.join(flags)}{' or ' * bool(flags)}"
+            "a hidden layer, as in --hidden-layer-sizes 5"
+        )
 
 
 def _make_model(arguments: argparse.Namespace) -> Any:
@@ -189,10 +205,14 @@ def _write_curve(model: Any, test: Rows, folder: Path) -> None:
     write_csv(table, [dict(zip(["energy", *list(curve)[1:]], row, strict=True)) for row in rows])
     save_png(GeneralizationCurveDisplay(curve).plot(panels()).ax_, plot)
     level = np.flatnonzero(curve.n_networks)[0]
+    # Agresti and Coull's error of a proportion, which is not 0 even if no row is wrong.
+    n_rows = len(test[1])
+    rate = (curve.mean[level] * n_rows + 2) / (n_rows + 4)
+    se = np.hypot(curve.se[level], np.sqrt(rate * (1 - rate) / (n_rows + 4)))
     print(
-        f"test error at E = {curve.energies[level]:g}: {curve.mean[level]:.3f} +- "
-        f"{curve.se[level]:.3f}, spread {curve.std[level]:.3f}, vote "
-        f"{curve.vote_error[level]:.3f} ({len(test[1])} test rows)"
+        f"test error at E = {curve.energies[level]:g}: {curve.mean[level]:.3f} +- {se:.3f}, spread "
+        f"{curve.std[level]:.3f}, vote {curve.vote_error[level]:.3f} ({n_rows} test rows, whose "
+        "chance is in the error)"
     )
 
 

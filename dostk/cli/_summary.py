@@ -101,8 +101,9 @@ def describe_fit(model: Any) -> list[str]:
         resumed = f", resumed from step {model.resumed_from_step_:,}" * bool(
             model.resumed_from_step_
         )
-        effort = f", {model.n_round_trips_:,} round trips to the hardest level"
-        effort = " of annealing" if model.schedule == "anneal" else effort
+        effort = " of annealing" * (getattr(model, "schedule", None) == "anneal")
+        if n_trips := getattr(model, "n_round_trips_", 0):
+            effort = f", {n_trips:,} round trips to the hardest level"
         lines.append(f"{state}: {model.n_steps_:,} steps{effort}{resumed}")
     return lines
 

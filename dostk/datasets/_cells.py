@@ -56,7 +56,9 @@ def is_number(cell: str) -> bool:
     return cell in TRUTH or any(form.fullmatch(cell) for form in NUMBER.values())
 
 
-def to_numbers(sheet: Sheet, columns: list[int], decimal: str | None) -> tuple[Array, str]:
+def to_numbers(
+    sheet: Sheet, columns: list[int], decimal: str | None, advice: str
+) -> tuple[Array, str]:
     """Return columns of text as numbers, with NaN where they are missing, and their mark."""
     codes, distinct = pd.factorize(sheet.cells[columns].to_numpy(object).ravel())
     words, codes = [word.strip() for word in distinct], codes.reshape(-1, len(columns))
@@ -74,8 +76,7 @@ def to_numbers(sheet: Sheet, columns: list[int], decimal: str | None) -> tuple[A
         row, column = np.argwhere(faults)[0]
         raise ValueError(
             f"{sheet.place(row, columns[column])}: {words[codes[row, column]][:40]!r} is not a "
-            "finite number. Correct it; or, if the column is not a feature, name it as the label "
-            "or ignore it (--label, --ignore)."
+            f"finite number. {advice}"
         )
     return values, decimal
 

@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from dostk._simd.arrays import Array
+from dostk._validation.checks import check_limit
 from dostk._validation.warning import warn
-from dostk.datasets._cells import MISSING, Sheet, is_number, to_numbers
+from dostk.datasets._cells import ANSWERS, MISSING, Sheet, is_number, to_numbers
 from dostk.datasets._text import ASK
 from dostk.exceptions import FileWarning
 
@@ -18,6 +19,7 @@ INDEX_NAMES = ("index", "level_0", "id", "row")
 LABEL_NAMES = ("class", "label", "target", "kind", "category", "species")
 TOTAL = re.compile(r"((grand|sub) ?)?(totals?|sum):?")
 SUMMARY = re.compile(r"\b((sub)?totals?|sums?|all|overall|means?|averages?)\b")
+MOST_ENCODED = 100
 MOST_COUNTED_CLASSES = 26  # one row each, as in a table of prototypes
 
 Column = str | int
@@ -47,8 +49,8 @@ def choose_columns(
                     "to ignore by name, or say index=True (--index) to count from the next."
                 )
     columns = columns[bool(index) :]
-    target = None if label is None else _find_column(label, names, columns)
-    others = {target, *(_find_column(column, names, columns) for column in ignore)}
+    target = None if label is None else find_column(label, names, columns)
+    others = {target, *(find_column(column, names, columns) for column in ignore)}
     features = [column for column in columns if column not in others]
     if not features:
         raise ValueError("no column is left for features.")
@@ -59,7 +61,7 @@ def _text_columns(cells: pd.DataFrame) -> list[int]:
     return [column for column, dtype in cells.dtypes.items() if dtype.kind not in "biuf"]
 
 
-def _find_column(wanted: Column, names: list[str], columns: list[int]) -> int:
+def find_column(wanted: Column, names: list[str], columns: list[int]) -> int:
     """Return the column with this name or, among ``columns``, at this position."""
     if isinstance(wanted, str):
         matches = [c for c, name in enumerate(names) if name == wanted]
@@ -128,10 +130,52 @@ def read_features(sheet: Sheet, features: list[int], decimal: str | None) -> tup
         worded = features  # pandas has read the others by a mark that is in doubt
     X = cells.drop(columns=worded).reindex(columns=features).to_numpy(np.float64)
     if worded:
-        values, decimal = to_numbers(sheet._replace(cells=sheet.written(worded)), worded, decimal)
+        advice = "Correct it; or name its column as the label or ignore it (--label, --ignore)."
+        if wordy := [
+            sheet.names[c] if sheet.names else c + 1 for c in _words_by_column(sheet, worded)
+        ]:
+            advice = (
+                f"The columns {wordy[:30]} hold text. Turn them into numbers with encode=True "
+                "(--encode), name one as the label, or ignore them (--label, --ignore)."
+            )
+        values, decimal = to_numbers(
+            sheet._replace(cells=sheet.written(worded)), worded, decimal, advice
+        )
         X = X.copy()
         X[:, np.isin(features, worded)] = values
     return X, decimal or "."
+
+
+def _words_by_column(sheet: Sheet, columns: list[int]) -> dict[int, list[str]]:
+    """Return the sorted values of the columns that hold words alone, and not just yes and no."""
+    result = {}
+    for column in _text_columns(sheet.cells[columns]):
+        cells = sheet.cells[column].unique()
+        if not any(is_number(str(cell).strip()) for cell in cells):
+            result[column] = sorted({key(str(cell)) for cell in cells} - MISSING)
+    return {column: words for column, words in result.items() if {*words} - {*ANSWERS}}
+
+
+def encode_words(sheet: Sheet, features: list[int]) -> tuple[Sheet, list[int]]:
+    """Put columns of 0 and 1 in place of each column of words."""
+    if not (words := _words_by_column(sheet, features)):
+        return sheet, features
+    cells, columns = sheet.cells if sheet.written is None else sheet.written(features), []
+    for column in features:
+        name = sheet.names[column] if sheet.names else f"column {column + 1}"
+        if column not in words:
+            columns.append((name, cells[column]))
+            continue
+        check_limit(f"values to encode in {name}", len(words[column]), MOST_ENCODED, "Ignore it.")
+        keys = cells[column].astype(str).map(key)
+        for word in words[column][len(words[column]) == 2 :]:
+            marks = keys.eq(word).map({True: "1", False: "0"}).mask(keys.isin(MISSING), "")
+            columns.append((f"{name}={word}", marks))
+    table = pd.concat(
+        [each.astype(str).astype(object) for _, each in columns], axis=1, ignore_index=True
+    )
+    names = [name for name, _ in columns]
+    return sheet._replace(cells=table, names=names, written=table.__getitem__), [*table]
 
 
 def read_bits(sheet: Sheet, columns: list[int]) -> Sheet:

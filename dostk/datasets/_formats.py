@@ -5,6 +5,8 @@ import io
 import logging
 import math
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,7 @@ import numpy as np
 import pandas as pd
 from charset_normalizer import from_bytes
 from scipy import sparse
-from scipy.io import arff, matlab
+from scipy.io import matlab
 from sklearn.datasets import load_svmlight_file
 
 from dostk._io.npz import foreign_parser, read_npy, read_npz
@@ -22,12 +24,17 @@ from dostk.datasets._cells import Sheet
 from dostk.datasets._idx import GZIP_ERRORS, GZIP_MAGIC, MAX_BYTES, name_impostor
 
 MAX_TEXT_BYTES = 2**30
-ENCODINGS = ["utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "cp1252", "latin_1"]
+# The library ranks readings by their language, which a table has none of. So it may choose among
+# few encodings, and of those without NUL bytes it is shown too little to judge. UTF-8 wins if
+# it is valid.
+NARROW = {"cp_isolation": ["utf_8", "cp1252", "latin_1"], "steps": 1, "chunk_size": 1}
+WIDE = {"cp_isolation": ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]}
 LIBSVM = re.compile(
     r"(\s*#.*\n)*(\s*[-+.,\d]+ *\n)*\s*[-+.,\de]+([ \t]+(\d+|qid):\S+)+[ \t]*(#.*)?(\n|$)"
 )
 TIME_OF_DAY = re.compile(r"([2-9]|[012]\d)(:[0-5]\d)+")
 ARFF_DATA = re.compile(r"^[ \t]*@data\b.*", re.IGNORECASE | re.MULTILINE)
+QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*" """.strip()
 
 logger = logging.getLogger("dostk")
 
@@ -51,22 +58,18 @@ def open_file(path: Path, encoding: str | None) -> dict[str, Any] | str:
         raw = _unzip(file) if head.startswith(GZIP_MAGIC) else file.read()
     if impostor := name_impostor(raw[:512]):
         raise ValueError(f"it {impostor}.")
-    text = _decode(raw, encoding).removeprefix("\ufeff").rstrip("\x1a")  # DOS ended files so
+    choice: Any = WIDE if b"\0" in raw[:512] else NARROW
+    text = (
+        raw.decode(encoding)
+        if encoding
+        else str(from_bytes(raw, threshold=99, **choice).best() or "\0")
+    )
+    text = text.removeprefix("\ufeff").rstrip("\x1a")  # DOS ended files so
     text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
     if found := [text.index(chr(code)) for code in range(9) if chr(code) in text]:
         line = text.count("\n", 0, min(found)) + 1
         raise ValueError(f"line {line} holds binary data, so this is not a text table.")
     return text
-
-
-def _decode(raw: bytes, encoding: str | None) -> str:
-    if encoding is not None:
-        return raw.decode(encoding)
-    # The library ranks by language, which a table has none of. The right reading has a table's
-    # own characters, and is the shortest such: a wrong one splits characters into their bytes.
-    readings = from_bytes(raw, cp_isolation=ENCODINGS, threshold=99, preemptive_behaviour=False)
-    texts = map(str, sorted(readings, key=lambda reading: reading.encoding))
-    return min(texts, key=lambda text: (not re.search("[0-9,;\n]", text), len(text)), default="\0")
 
 
 def _unzip(file: Any) -> bytes:
@@ -93,18 +96,36 @@ def _read_matlab(file: Any, head: bytes) -> dict[str, Any]:
             "save(name, '-v7'), or read it with h5py."
         )
     with foreign_parser("its MATLAB data cannot be read"):
-        shapes = {name: shape for name, shape, _ in matlab.whosmat(file)}
-    check_limit("values", sum(map(math.prod, shapes.values())), MAX_BYTES // 8)
+        parts, size = [], 0
+        for name, part in matlab.varmats_from_mat(file):
+            with suppress(TypeError):  # from strings, tables and dates, which have no shape
+                if name:
+                    size += math.prod(matlab.whosmat(part)[0][1])
+                    parts.append(part)
+    check_limit("values", size, MAX_BYTES // 8)
     with foreign_parser("its MATLAB data cannot be read"):
-        variables = matlab.loadmat(file, simplify_cells=True, spmatrix=False)
-    flat = pd.json_normalize({k: v for k, v in variables.items() if not k.startswith("__")})
-    arrays = {k: v[0] if sparse.issparse(v[0]) else np.asarray(v[0]) for k, v in flat.items()}
-    for name, array in arrays.items():
-        if array.dtype.kind == "U":  # MATLAB pads the rows of a matrix of characters
-            arrays[name] = np.char.rstrip(array)
-        elif array.ndim == 1 and shapes.get(name) == (array.size, 1):
-            arrays[name] = array[:, None]
-    return arrays
+        variables = [
+            item for part in parts for item in matlab.loadmat(part, spmatrix=False).items()
+        ]
+        return dict(pair for item in variables if item[0][:2] != "__" for pair in _unpack(*item))
+
+
+def _unpack(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """Yield a variable, or each field of a struct. Only a single number loses its axes."""
+    if isinstance(value, matlab.MatlabOpaque):
+        return
+    if sparse.issparse(value):
+        yield name, value
+    elif value.dtype.names:
+        for field in value.dtype.names if value.size == 1 else ():
+            yield from _unpack(f"{name}.{field}", value[field].item())
+    elif value.dtype.kind == "U":  # MATLAB pads the rows of a matrix of characters
+        yield name, np.char.rstrip(value)
+    elif value.dtype.hasobject:
+        cells = [cell.item() if np.size(cell) == 1 else "" for cell in value.ravel()]
+        yield name, np.array(cells, object).reshape(value.shape).squeeze()
+    else:
+        yield name, value.squeeze() if value.size == 1 else value
 
 
 def is_libsvm(text: str) -> bool:
@@ -121,22 +142,34 @@ def read_libsvm(text: str) -> Sheet:
     return sheet_of_arrays({"X": X, "y": y if (y % 1).any() else y.astype(int)}, "X", "y", False)
 
 
-def arff_as_csv(text: str) -> tuple[str, str]:
-    """Return a table with the same line numbers, and its delimiter.
+def arff_as_csv(text: str) -> str:
+    """Return a table with commas and a header, whose rows keep their line numbers."""
+    head, rows = ARFF_DATA.split(text, maxsplit=1)
+    names = re.findall(rf"(?im)^[ \t]*@attribute\s+({QUOTED}|[^\s{{]+)", head)
+    lines = [_csv_line(names)]
+    for number, line in enumerate(rows.split("\n")[1:], head.count("\n") + 2):
+        if "," not in line or re.search(r"""['"%{}]""", line):
+            line = re.sub(rf"({QUOTED})|%.*", r"\1", line)
+            bare = re.sub(QUOTED, "", line)
+            if bare.lstrip().startswith("{"):
+                raise ValueError("sparse ARFF is not read. Save it dense, or in libsvm's format.")
+            if "{" in bare:
+                raise ValueError(f"line {number} has a weight in braces. Make that an attribute.")
+            mark = (
+                ","
+                if "," in bare
+                else "\t"
+                if bare.strip().count("\t") == len(names) - 1
+                else r"\s"
+            )
+            line = _csv_line(re.findall(rf"{QUOTED}|[^\s{mark}][^{mark}]*", line))
+        lines.append(line)
+    return "\n" * head.count("\n") + "\n".join(lines)
 
-    SciPy reads the header alone, for it cuts long rows short.
-    """
-    head, rows = ARFF_DATA.split(re.sub(r"(?m)^[ \t]*%.*", "", text), maxsplit=1)
-    if re.match(r"\s*{", rows):
-        raise ValueError("sparse ARFF is not read. Save it as dense ARFF or in libsvm's format.")
-    types = re.sub(r"(?im)\s(string|date(\s+['\"].*)?)\s*?$", " real", head)
-    with foreign_parser("its ARFF header cannot be read"):
-        names = arff.loadarff(io.StringIO(re.sub(r"(?m)^\s+", "", types) + "@data\n"))[1].names()
-    rows = re.sub(r"(?m)(^|[,\t ]) *'((?:[^'\\\n]|\\.)*)'", r'\1"\2"', rows).replace("\\'", "'")
-    first = re.sub(r'".*?"', "x", rows.lstrip().partition("\n")[0]).strip()
-    mark = next((mark for mark in ",\t" if first.count(mark) == len(names) - 1), None)
-    mark = mark or ("," if "," in first else " ")
-    return "\n" * head.count("\n") + mark.join(f'"{name}"' for name in names) + rows, mark
+
+def _csv_line(cells: list[str]) -> str:
+    plain = (re.sub(r"\\(.)", r"\1", c[1:-1]) if re.fullmatch(QUOTED, c) else c for c in cells)
+    return ",".join('"' + cell.strip().replace('"', '""') + '"' for cell in plain)
 
 
 def sheet_of_arrays(arrays: dict[str, Any], name: str | None, label: Any, transpose: bool) -> Sheet:

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -37,6 +37,7 @@ def read_table(
     skip_rows: int = 0,
     transpose: bool = False,
     missing: str = "error",
+    encode: bool = False,
 ) -> tuple[Array, Array | None]:
     """Read rows of numbers, and their labels: text, ARFF, libsvm, ``.npy``, ``.npz`` or ``.mat``.
 
@@ -70,6 +71,9 @@ def read_table(
         Whether the file has one sample per column. The other options then speak of the result.
     missing : {"error", "drop", "keep"}, default="error"
         "drop" leaves out rows with missing cells, and warns. "keep" makes missing features NaN.
+    encode : bool, default=False
+        Whether to turn columns of text, such as M/F, into columns of 0 and 1: one for each value in
+        sorted order, or only the last of two. Letter case does not count.
 
     Returns
     -------
@@ -81,18 +85,22 @@ def read_table(
     return read_named_table(path, SimpleNamespace(**locals()))[:2]
 
 
-def read_named_table(path: PathLike, options: Any, clean: Callable[[str], str] = str) -> Table:
-    """``options`` has the parameters of ``read_table`` as attributes."""
+def check_options(options: Any) -> None:
     check_option("decimal", options.decimal, (".", ",", None))
-    check_option("missing", options.missing, ("error", "drop", "keep"))
     check_int("skip_rows", options.skip_rows, 0)
     if options.delimiter is not None and (
         len(options.delimiter) != 1 or options.delimiter in '"\r\n'
     ):
         raise ValueError(f"delimiter must be one character, got {options.delimiter!r}.")
     check_flag("transpose", options.transpose)
+
+
+def read_named_table(path: PathLike, options: Any) -> Table:
+    """``options`` has the parameters of ``read_table`` as attributes."""
+    check_option("missing", options.missing, ("error", "drop", "keep"))
+    check_options(options)
     try:
-        return _table_of(_open(Path(path), options, clean), options)
+        return _table_of(_open(Path(path), options), options)
     except (ValueError, LookupError, csv.Error) as error:
         raise ValueError(f"Cannot read {path}: {error}") from error
 
@@ -101,7 +109,7 @@ def _ignored(options: Any) -> list[Column]:
     return [options.ignore] if isinstance(options.ignore, str | int) else [*options.ignore]
 
 
-def _open(path: Path, options: Any, clean: Callable[[str], str]) -> Sheet:
+def _open(path: Path, options: Any) -> Sheet:
     label, header, delimiter = options.label, options.header, options.delimiter
     content, skip = _formats.open_file(path, options.encoding), options.skip_rows
     if not isinstance(content, str):
@@ -112,13 +120,13 @@ def _open(path: Path, options: Any, clean: Callable[[str], str]) -> Sheet:
         return sheet._replace(cells=sheet.cells.iloc[skip:], labels=labels)
     if options.array is not None:
         raise ValueError("it is text, so there is no array to pick.")
-    text = clean(re.sub(r"(?m)^.*$", "", content, count=skip) if skip else content)
+    text = re.sub(r"(?m)^.*$", "", content, count=skip) if skip else content
     if delimiter is None and _formats.is_libsvm(text):
         if str(label) not in ("None", "0", "-1", "label", "y") or options.transpose:
             raise ValueError("it is in libsvm's format, where each line starts with its label.")
         return _formats.read_libsvm(text)
     if "@" in text and "@attribute" in text[:100_000].lower() and _formats.ARFF_DATA.search(text):
-        (text, delimiter), header = _formats.arff_as_csv(text), True
+        text, delimiter, header = _formats.arff_as_csv(text), ",", True
     wanted = {key(name) for name in (label, *_ignored(options)) if isinstance(name, str)}
     return read_text(text, wanted, header, delimiter, options.decimal, options.transpose)
 
@@ -130,8 +138,10 @@ def _table_of(sheet: Sheet, options: Any) -> Table:
     y, unlabelled = _columns.read_labels(sheet, target)
     rows = _columns.read_bits(sheet, features)
     features = features if rows is sheet else [*rows.cells]
+    if check_flag("encode", options.encode):
+        rows, features = _columns.encode_words(rows, features)
     X, decimal = _columns.read_features(rows, features, options.decimal)
-    if rows.written:
+    if rows.written and rows is sheet:
         _columns.refuse_totals(sheet, X, features, target)
     if sheet.empty and options.missing == "keep":
         message = (

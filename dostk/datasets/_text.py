@@ -5,7 +5,6 @@ import io
 import logging
 import re
 from collections import Counter
-from collections.abc import Callable
 from itertools import pairwise
 
 import pandas as pd
@@ -178,12 +177,6 @@ def _is_datum(cell: str) -> bool:
     return is_number(cell) or cell.lower() in ANSWERS
 
 
-def _is_value(cell: str) -> bool:
-    """Say whether a cell belongs among data, sound or not."""
-    word = cell.lower()
-    return bool(cell and (is_number(cell) or word in MISSING or ALMOST_NUMBER.fullmatch(word)))
-
-
 class _Shape:
     """What the rows look like: their width, their columns of values, and the words elsewhere."""
 
@@ -198,104 +191,129 @@ class _Shape:
         recent = body[len(body) // 4 :][-20:]
         widths = Counter(map(_used, recent))
         self.width = max(widths, key=lambda width: (widths[width], width))
-        full = [row for row in recent if len(row) >= self.width]
-
-        def mostly(test: Callable[[str], bool]) -> list[int]:
-            shown = range(min(self.width, SAMPLE_COLUMNS))
-            return [c for c in shown if 2 * sum(test(row[c]) for row in full) >= len(full)]
-
-        numeric = mostly(is_number)
-        self.numeric, self.answers = numeric or mostly(_is_datum), () if numeric else ANSWERS
-        others = {*range(min(self.width, SAMPLE_COLUMNS)), self.width - 1} - {*self.numeric}
+        full, shown = (
+            [row for row in recent if len(row) >= self.width],
+            range(min(self.width, SAMPLE_COLUMNS)),
+        )
+        numeric, answered = (
+            [c for c in shown if 2 * sum(test(row[c]) for row in full) >= len(full)]
+            for test in (is_number, _is_datum)
+        )
+        self.numeric, self.answers = numeric or answered, () if numeric else ANSWERS
+        others = {*shown, self.width - 1} - {*self.numeric}
         self.words = {(c, r[c]) for r in body[:50] if self.is_row(r) for c in others if r[c]}
 
     def is_value(self, cell: str) -> bool:
-        return _is_value(cell) or cell.lower() in self.answers
+        """Say whether a cell belongs among data, sound or not."""
+        word = cell.lower()
+        return bool(
+            cell
+            and (
+                is_number(cell)
+                or word in MISSING
+                or word in self.answers
+                or ALMOST_NUMBER.fullmatch(word)
+            )
+        )
 
     def is_row(self, cells: Row) -> bool:
         return len(cells) >= self.width and all(self.is_value(cells[c]) for c in self.numeric)
 
-    def has_value(self, cells: Row) -> bool:
-        return _used(cells) >= self.width > 2 and any(is_number(cells[c]) for c in self.numeric)
-
     def is_comment(self, cells: Row) -> bool:
         """A line that starts with # is a comment, unless it is a row whose label starts so."""
-        if not re.match(r"#(?!N/A$|[A-Z/0]+[!?]$)", cells[0]):
-            return False
         is_row = self.is_row(cells) and _used(cells) == self.width and 0 not in self.numeric
-        return cells[0][1:2] == " " or not is_row
+        return bool(re.match(r"#(?!N/A$|[A-Z/0]+[!?]$)", cells[0])) and (
+            cells[0][1:2] == " " or not is_row
+        )
 
-    def is_heading(self, cells: Row, named: bool, room: int) -> bool:
-        filled = [cell for cell in cells if cell]
+    def is_heading(self, cells: Row, room: int) -> bool:
+        """Names fill most of the width, and are neither values nor words that the rows have."""
+        filled = [*filter(None, cells)]
         values = [self.is_value(cells[c]) for c in self.numeric if c < len(cells) and cells[c]]
-        wide = self.width - 1 <= _used(cells) <= (self.width + 1 if named else room or self.width)
-        least = 1 if not cells[0] and 1 in self.numeric else min(self.width, 2)  # after an index
-        wordy = 2 * sum(map(_is_value, filled)) < len(filled) >= max(least, self.width / 2)
-        wordy &= 2 * sum(values) < max(len(values), 1)
-        return wide and (named or (wordy and not self.words.intersection(enumerate(cells))))
+        least = (
+            1 if cells[:1] == [""] and 1 in self.numeric else min(self.width, 2)
+        )  # after an index
+        return (
+            self.width - 1 <= _used(cells) <= room
+            and 2 * sum(map(self.is_value, filled)) < len(filled) >= max(least, self.width / 2)
+            and 2 * sum(values) < max(len(values), 1)
+            and not self.words.intersection(enumerate(cells))
+        )
 
-    def end_of_notes(self, sample: dict[int, Row], wanted: set[str]) -> int:
-        """Notes such as ``Subject,12`` look like rows, but an empty line parts them from names."""
-        for n, cells in sample.items():
-            if is_number(cells[0]):
-                break
-            if wanted & {cell.lower() for cell in cells} and not self.is_row(cells):
-                return 0 if n - 1 in sample else n
-        return 0
+    def looks_like_row(self, cells: Row, strict: bool) -> bool:
+        """Such a line is never passed over, so that a faulty row is reported.
+
+        Below a header, where no title is expected, the test is ``strict``.
+        """
+        used, n_values = _used(cells), sum(map(self.is_value, cells))
+        if len(cells) >= self.width and not any(cells[c] for c in self.numeric):
+            return strict or bool(not cells[0] and cells[self.width - 1])
+        if used >= self.width and self.words.intersection(enumerate(cells)):
+            return True
+        enough = 2 * n_values >= used or used >= self.width - 1
+        starts = used > 2 or (used > 1 and (not cells[0] or self.is_value(cells[0])))
+        return n_values > 0 and (strict or (enough and starts))
 
     def find_header(
         self, sample: dict[int, Row], wanted: set[str], header: bool | None
     ) -> tuple[int, list[str]]:
         """Return the line of the first row, and the names."""
+        sample = {n: cells for n, cells in sample.items() if not RULE.fullmatch(" ".join(cells))}
         rows = {n: cells for n, cells in sample.items() if not self.is_comment(cells)}
-        rows = {n: cells for n, cells in rows.items() if not RULE.fullmatch(" ".join(cells))}
-        top = self.end_of_notes(sample, wanted)
-        sound = next((n for n in rows if n > top and self.is_row(rows[n])), max(sample) + 1)
         # NumPy writes its header as a comment.
-        above = {
-            n: cells if n in rows else [*filter(None, [cells[0].lstrip("# ")]), *cells[1:]]
-            for n, cells in sample.items()
-            if n < sound and not RULE.fullmatch(" ".join(cells))
-        }
-        room = len(rows.get(sound, ()))
-        named = {n for n, cells in above.items() if wanted & {cell.lower() for cell in cells}}
-        headings = [n for n, cells in above.items() if self.is_heading(cells, n in named, room)]
-        # Below a header, a line with a value is a row, whatever follows it.
-        valued = (
-            n for n in rows if n > max(top, min(headings, default=n)) and self.has_value(rows[n])
+        lines = {n: [*filter(None, [c[0].lstrip("# ")]), *c[1:]] for n, c in sample.items()} | rows
+        named = [
+            n
+            for n, cells in lines.items()
+            if wanted & {*map(str.lower, cells)}
+            and abs(_used(cells) - self.width) < 2
+            and not self.is_row(cells)
+        ][:1]
+        # Notes such as "Subject,12" look like rows, but an empty line parts them from the names.
+        top = next(
+            (
+                n
+                for n in named
+                if n - 1 not in sample and not any(is_number(rows[k][0]) for k in rows if k < n)
+            ),
+            0,
         )
-        end = 0 if header is False else next(valued, sound)
+        sound = next(
+            (n for n in rows if n > top and self.is_row(rows[n])), max(sample, default=0) + 1
+        )
+        room = len(rows.get(sound, ())) or self.width
+        headings = [
+            n for n in lines if n < sound and (n in named or self.is_heading(lines[n], room))
+        ]
+        headings = headings if header is not False else []
+        below = (
+            n
+            for n in rows
+            if n > max(top, min(headings, default=n)) and _used(rows[n]) >= self.width > 2
+        )
+        end = next((n for n in below if any(is_number(rows[n][c]) for c in self.numeric)), sound)
         headings = [n for n in headings if n < end or (n == end and n in named)]
 
-        def may_be_row(cells: Row) -> bool:
-            """A faulty row must be reported, not passed over as a title."""
-            bare = len(cells) >= self.width and not any(cells[c] for c in self.numeric)
-            if bare and (headings or (not cells[0] and cells[self.width - 1])):
-                return True
-            cells, n_values = cells[: _used(cells)], sum(map(self.is_value, cells))
-            if len(cells) >= self.width and (header is False or self.words & {*enumerate(cells)}):
-                return True
-            enough = 2 * n_values >= len(cells) or (n_values and len(cells) >= self.width - 1)
-            starts = len(cells) > 2 or (
-                len(cells) > 1 and (not cells[0] or self.is_value(cells[0]))
-            )
-            return bool(n_values if headings else enough and starts)
+        def is_kept(n: int) -> bool:
+            whole = header is False and _used(rows[n]) >= self.width
+            return n >= sound or whole or self.looks_like_row(rows[n], bool(headings))
 
-        start = max(headings, default=0)
-        body = [n for n in rows if n >= sound or (n > start and may_be_row(rows[n]))]
+        body = [n for n in rows if n > max(headings, default=0) and is_kept(n)]
         if body and not headings and header is not False:
             first, *rest = (rows[n] for n in body)
             if header or _is_numeric_header(first, rest, wanted, self.numeric, body[0]):
-                above[body[0]], headings, body = first, body[:1], body[1:]
+                headings, body = body[:1], body[1:]
         if not body:
             raise ValueError("it has a header but no rows of numbers.")
         if not headings:
             return body[0], []
-        chosen = max(headings, key=lambda n: (n in named, -abs(_used(above[n]) - self.width), n))
-        if sum(n in rows and sum(map(bool, above[n])) == self.width > 2 for n in headings) > 1:
-            message = f"Lines {headings} hold no numbers, so they were all read as the header."
-            warn(FileWarning, message)
-        names = above[chosen][: max(_used(above[chosen]), self.width)]
+        chosen = max(headings, key=lambda n: (n in named, -abs(_used(lines[n]) - self.width), n))
+        if sum(n in rows and sum(map(bool, lines[n])) == self.width > 2 for n in headings) > 1:
+            warn(
+                FileWarning,
+                f"Lines {headings} hold no numbers, so they were all read as the header.",
+            )
+        names = lines[chosen][: max(_used(lines[chosen]), self.width)]
         # R writes no heading for its row names, but a title may have as many words.
         counts = all(rows[n][0] == str(count) for count, n in enumerate(body, 1))
         if len(names) < self.width and 0 in self.numeric and not (header or counts or named):

@@ -10,6 +10,7 @@ from dostk.plotting._networks import (
 )
 from dostk.plotting._rbm import FiltersDisplay, LearningCurvesDisplay, SamplesDisplay
 from dostk.plotting._thermodynamics import ThermodynamicsDisplay
+from dostk.plotting._volumes import LearningCoefficientDisplay, VolumeDisplay
 
 __all__ = [
     "DensityOfStatesDisplay",
@@ -17,9 +18,11 @@ __all__ = [
     "GeneralizationCurveDisplay",
     "JointDensityOfStatesDisplay",
     "LayerReportDisplay",
+    "LearningCoefficientDisplay",
     "LearningCurvesDisplay",
     "OverlapDisplay",
     "PairwiseIsingDisplay",
     "SamplesDisplay",
     "ThermodynamicsDisplay",
+    "VolumeDisplay",
 ]

@@ -7,14 +7,23 @@ from typing import Any, Self
 import numpy as np
 from sklearn.pipeline import Pipeline
 
+from dostk._simd.arrays import Array
 from dostk._validation.checks import check_option
 from dostk._validation.pipelines import final_step
-from dostk.dos import DensityOfStates, ExactDoS, ExpectationPropagationDoS, SystemDoS, WangLandauDoS
+from dostk.dos import (
+    DensityOfStates,
+    ExactDoS,
+    ExpectationPropagationDoS,
+    SystemDoS,
+    TorchDoS,
+    WangLandauDoS,
+)
 from dostk.plotting._canvas import get_axes, literal, show_legend, styled, whole_ticks
 from dostk.theory import replica_entropy
 
 BAND_IN_ERRORS = 2
-MOST_LEVELS_WITH_MARKERS = 60
+MOST_LEVELS_WITH_MARKERS, MOST_BRIDGED = 60, 2
+DOUBTFUL_ERROR = 0.5
 NOT_CONVERGED = " (not converged)"
 TOO_LOW = "probably too low"
 MARK_STYLES = ("--", ":", "-.", "-")
@@ -23,6 +32,8 @@ ENERGY_TITLES = {
     "weighted_errors": "weighted errors E",
     "hinge": "hinge loss E",
     "log_loss": "log loss E",
+    "squared_error": "squared error E",
+    "loss": "loss E",
     "energy": "energy E",
 }
 
@@ -31,8 +42,8 @@ class DensityOfStatesDisplay:
     """Probability and entropy against the energy, with bands of two standard errors.
 
     Levels that an unfinished run has not measured are marked with crosses, or with triangles that
-    point up if annealing has probably left them too low. An approximation is dashed. The legend
-    names all three.
+    point up if annealing has probably left them too low; a few may lie out of view. An
+    approximation is dashed. The legend names all three.
 
     Parameters
     ----------
@@ -126,9 +137,11 @@ class DensityOfStatesDisplay:
         check_option("theory", theory, ("random", "teacher", None))
         self.ax_, self.lines_ = get_axes(ax, len(kinds)), []
         for axes, quantity in zip(np.ravel(self.ax_), kinds, strict=True):
+            shown = [np.array(axes.get_ylim())] * axes.has_data()
             for dos, name in zip(results, names, strict=True):
-                style = label_of(dos, name) | line_style
-                self.lines_.append(_draw(axes, dos, quantity, _divisors(dos, per_weight), style))
+                style, divisors = label_of(dos, name) | line_style, _divisors(dos, per_weight)
+                self.lines_.append(_draw(axes, dos, quantity, divisors, style, shown))
+            _keep_in_view(axes, np.concatenate(shown, axis=None))
             if theory is not None and quantity != "probability":
                 _draw_theory(axes, results, quantity, per_weight, theory)
             for (label, energy), dashes in zip((self.marks or {}).items(), cycle(MARK_STYLES)):
@@ -138,6 +151,11 @@ class DensityOfStatesDisplay:
         show_legend(axes)
         self.figure_ = axes.figure
         return self
+
+
+def _keep_in_view(ax: Any, values: Array) -> None:
+    if len(values) and 0 < 1.5 * (span := np.ptp(values)) < np.ptp(ax.get_ylim()):
+        ax.set_ylim(values.min() - span / 20, values.max() + span / 5, auto=None)
 
 
 def label_of(dos: DensityOfStates, name: str | None) -> dict[str, Any]:
@@ -216,7 +234,7 @@ def curve_of(model: Any) -> Any:
     """Return the entropy over the energy alone, of a fitted estimator or pipeline, or of each."""
     if isinstance(model, list | tuple):
         return [curve_of(each) for each in model]
-    kinds: Any = WangLandauDoS, ExactDoS, SystemDoS, ExpectationPropagationDoS
+    kinds: Any = WangLandauDoS, ExactDoS, SystemDoS, TorchDoS, ExpectationPropagationDoS
     dos = final_step(model, kinds, "estimator of a density of states").dos_
     return getattr(dos, "marginal", dos)
 
@@ -227,7 +245,9 @@ def _draw(
     quantity: str,
     divisors: tuple[float, float],
     style: dict[str, Any],
+    shown: list[Array],
 ) -> Any:
+    """Add the values that must be in view to ``shown``."""
     found = np.isfinite(dos.entropy)
     if dos.bin_edges is not None and len(found) > 2:
         # A last bin that takes in a whole tail would stand out as a peak.
@@ -241,17 +261,45 @@ def _draw(
         values = np.exp(np.minimum(values, 0))
     else:
         values /= divisors[1]
-    # Markers show which levels exist, where a line alone would bridge the empty ones.
-    gaps = int(np.count_nonzero(np.diff(np.flatnonzero(found)) > 1))
-    sparse = len(levels) <= MOST_LEVELS_WITH_MARKERS * max(min(gaps, 5), 1)
+    # A line would bridge empty levels. It skips a few, and is left out if most are empty.
+    skipped = np.diff(np.flatnonzero(found)) - 1
+    scattered = skipped.sum() > len(levels)
+    sparse = scattered or len(levels) <= MOST_LEVELS_WITH_MARKERS * np.clip(
+        np.count_nonzero(skipped), 1, 5
+    )
     defaults = {"marker": "." if sparse else "", "markersize": 4, "linewidth": 1.2}
-    if dos.approximate:
+    if scattered:
+        defaults |= {
+            "linestyle": "",
+            "markersize": 7 if len(levels) < MOST_LEVELS_WITH_MARKERS else 3,
+        }
+    elif dos.approximate:
         defaults |= {"marker": "", "linestyle": "--"}
-    (line,) = ax.plot(levels, values[0], **styled(defaults, style))
-    ax.fill_between(levels, *values[1:], color=line.get_color(), alpha=0.25, linewidth=0)
+    breaks = np.flatnonzero((skipped > MOST_BRIDGED) & ~scattered) + 1
+    places, middle, *band = (np.insert(each, breaks, np.nan) for each in (levels + 0.0, *values))
+    (line,) = ax.plot(places, middle, **styled(defaults, style))
+    if scattered:
+        ax.vlines(places, *band, color=line.get_color(), alpha=0.5)
+    else:
+        ax.fill_between(places, *band, color=line.get_color(), alpha=0.25, linewidth=0)
+    # A few doubtful levels, or their bands, must not set the scale.
+    sound = ~(se > DOUBTFUL_ERROR)
+    shown.append(values[:, sound] if sound.mean() > 0.75 else values)
     if (doubtful := np.isinf(se)).any():
         marker, label = ("x", None) if dos.probably_too_low is None else ("^", TOO_LOW)
         label = None if label in ax.get_legend_handles_labels()[1] else label
         points = levels[doubtful], values[0, doubtful]
         ax.scatter(*points, s=20, marker=marker, color=line.get_color(), label=label)
+    return line
+
+
+def draw_band(ax: Any, places: Array, values: Array, se: Array, style: dict[str, Any]) -> Any:
+    """Draw a curve with its band, and dot it where it has no error bar."""
+    doubtful = np.isinf(se)
+    (line,) = ax.plot(places, np.where(doubtful, np.nan, values), **style)
+    colour, half_width = line.get_color(), BAND_IN_ERRORS * np.where(doubtful, np.nan, se)
+    band = values - half_width, values + half_width
+    ax.fill_between(places, *band, color=colour, alpha=0.25, linewidth=0)
+    if doubtful.any():
+        ax.plot(places, np.where(doubtful, values, np.nan), ":", color=colour)
     return line

@@ -11,7 +11,7 @@ from dostk._validation.checks import check_option
 from dostk._validation.pipelines import final_step
 from dostk.dos import JointDensityOfStates, JointWangLandauDoS, generalization_curve, overlaps
 from dostk.plotting._canvas import get_axes, literal, show_legend, styled, whole_ticks
-from dostk.plotting._dos import ENERGY_TITLES
+from dostk.plotting._dos import ENERGY_TITLES, draw_band
 
 
 class GeneralizationCurveDisplay:
@@ -132,6 +132,8 @@ class OverlapDisplay:
 class JointDensityOfStatesDisplay:
     """A joint entropy as a map. Empty cells stay blank, and those with no error bar get a cross.
 
+    If only one level was asked for, as for a local entropy, it is a curve against the second value.
+
     Parameters
     ----------
     dos : JointDensityOfStates
@@ -142,7 +144,7 @@ class JointDensityOfStatesDisplay:
     ax_, figure_
         Where it drew.
     image_ : AxesImage
-        The map.
+        The map; beside a curve it is on no axes.
     """
 
     def __init__(self, dos: JointDensityOfStates) -> None:
@@ -163,14 +165,19 @@ class JointDensityOfStatesDisplay:
         check_option("kind", kind, ("entropy", "entropy_se"))
         self.ax_ = ax = get_axes(ax)
         self.figure_ = ax.figure
-        dos = self.dos
+        dos, title = self.dos, "entropy, nats" if kind == "entropy" else "standard error, nats"
+        second = "test errors" if dos.observable == "test_errors" else "distance from the reference"
         cells = np.ma.masked_invalid(getattr(dos, kind).T)
         energies, quantity = dos.energies, dos.marginal.quantity
         half = (energies[1] - energies[0] if len(energies) > 1 else 1) / 2
         extent = energies[0] - half, energies[-1] + half, -0.5, len(cells) - 0.5
         defaults = {"origin": "lower", "aspect": "auto", "interpolation": "nearest"}
         self.image_ = ax.imshow(cells, extent=extent, **defaults | style)
-        title = "entropy, nats" if kind == "entropy" else "standard error, nats"
+        if len(levels := np.flatnonzero(~np.isnan(dos.entropy).all(axis=1))) == 1:
+            self.image_.remove()
+            ax.set(xlabel=second, ylabel=title)
+            _draw_level(ax, dos, levels[0], kind)
+            return self
         ax.figure.colorbar(self.image_, ax=ax, label=title)
         # A largest cell at the edge of value_range may have larger ones beyond it.
         edged = np.pad(dos.entropy, ((0, 0), (1, 1)), constant_values=-np.inf)
@@ -188,7 +195,16 @@ class JointDensityOfStatesDisplay:
         levels, values = np.nonzero(asked if asked.any() else ~asked)
         ax.set_xlim(energies[levels.min()] - half, energies[levels.max()] + half)
         ax.set_ylim(values.min() - 0.5, values.max() + 0.5)
-        second = "test errors" if dos.observable == "test_errors" else "distance from the reference"
         ax.set(xlabel=f"training {ENERGY_TITLES[quantity]}", ylabel=second)
         whole_ticks(ax.yaxis, *[ax.xaxis] * (quantity == "errors"))
         return self
+
+
+def _draw_level(ax: Any, dos: JointDensityOfStates, level: int, kind: str) -> None:
+    values, se = getattr(dos, kind)[level], dos.entropy_se[level] * (kind == "entropy" or np.nan)
+    style = {"marker": ".", "label": f"E = {dos.energies[level]:g}"}
+    ax.relim()
+    draw_band(ax, dos.values, np.where(np.isfinite(values), values, np.nan), se, style)
+    ax.autoscale()
+    whole_ticks(ax.xaxis)
+    show_legend(ax)

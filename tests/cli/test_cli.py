@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import numpy as np
@@ -136,7 +137,7 @@ def test_every_experiment_runs(name, tmp_path_factory, monkeypatch):
     monkeypatch.setattr(Study, "seeds", lambda self, count: range(10 if count == 30 else 2))
     monkeypatch.setattr("dostk.experiments._thesis.QUICK_WIDTHS", (12, 8, 6, 4))
     monkeypatch.setattr(_images, "download", None)
-    if name == "volume-hypothesis":
+    if name in ("volume-hypothesis", "guess-and-check"):
         pytest.importorskip("torch")
     shared = tmp_path_factory.getbasetemp() / "experiments"
     assert run(f"reproduce {name} --quick --n-jobs 1 --out {shared}") == 0
@@ -190,3 +191,14 @@ def test_the_highest_peaks_are_named_first():
     shares[[18, 22]] = 30
     dos = dostk.DensityOfStates(np.log(shares / shares.sum() * 2**9), np.zeros(41), 9)
     assert "peak at 18 (37%), 22 (37%), 0 (1.2%)" in describe_dos(dos)[2]
+
+
+def test_a_first_table_is_told_of_the_constant_answer_and_of_chance(capsys):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(160, 2))).add_prefix("x")
+    table = table.assign(sex=rng.choice(["M", "F"], 160), ok=np.where(table.x0 > -1, "yes", "no"))
+    table.to_csv("first.csv", index=False)
+    assert run("dos first.csv --label ok --encode --standardize --exact --test-size 100") == 0
+    said = capsys.readouterr().out
+    assert re.search(r"always answering yes makes \d+ errors.*--fit-intercept", said)
+    assert re.search(r"test error .* \+- 0.0[345]", said)

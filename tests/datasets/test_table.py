@@ -275,3 +275,42 @@ def test_files_of_other_programs(tmp_path):
     assert lists("m.mat", label="kind", array="thin") == (X, Y)
     savemat(tmp_path / "m.mat", {"X": [[1], [2]], "other": np.eye(2), "y": ["ox", "bird"]})
     assert lists("m.mat", label="y") == ([[1], [2]], ["ox", "bird"])
+
+
+def test_a_bare_comment_mark(tmp_path):
+    assert read("# Trial seven of ten\n#\n" + BODY, tmp_path, label=-1)[0].tolist() == X
+
+
+def test_arff_names_comments_and_weights(tmp_path):
+    head = "@relation r\n@attribute \"leaf length\" real\n@attribute 'y' {a,'b c'}\n@data\n"
+    rows, labels = read(head + "7,a % first\n3, 'b c'%second\n4,'5%'\n", tmp_path, label="y")
+    assert (rows.tolist(), labels.tolist()) == ([[7], [3], [4]], ["a", "b c", "5%"])
+    with pytest.raises(ValueError, match="line 5 has a weight"):
+        read(head + "7,a,{2}\n", tmp_path, label="y")
+
+
+def test_matlab_matrices_keep_their_axes_and_strings_are_passed_over(tmp_path):
+    def element(kind, data):
+        return np.array([kind, len(data)], "<u4").tobytes() + data + bytes(-len(data) % 8)
+
+    def numbers(*values):
+        return element(6, np.array(values, "<u4").tobytes())
+
+    savemat(path := tmp_path / "m.mat", {"row": [[4.0, 2, 7]], "run": {"column": [[1.0], [2]]}})
+    inner = numbers(13, 0) + element(5, np.int32([1, 1]).tobytes()) + element(1, b"") + numbers(1)
+    names = b"".join(element(1, word) for word in (b"note", b"MCOS", b"string"))
+    string = element(14, numbers(17, 0) + names + element(14, inner))
+    head = numbers(2, 0) + element(5, np.int32([1, 1]).tobytes()) + element(1, b"about")
+    fields = np.array([5 + (4 << 16), 8], "<u4").tobytes() + element(1, b"title\0\0\0")
+    path.write_bytes(path.read_bytes() + string + element(14, head + fields + string))
+    assert read_table(path, array="row")[0].tolist() == [[4, 2, 7]]
+    assert read_table(path, array="run.column")[0].tolist() == [[1], [2]]
+
+
+def test_columns_of_text_are_named_at_once_and_can_be_encoded(tmp_path):
+    text = "sex;mass;town;kind\nM;1,5;Oslo;a\nf;2;Bern;b\nF;3;Rome;a\n"
+    with pytest.raises(ValueError, match=r"\['sex', 'town'\] hold text.*--encode"):
+        read(text, tmp_path, label="kind")
+    rows, labels = read(text, tmp_path, label="kind", encode=True)
+    assert rows.tolist() == [[1, 1.5, 0, 1, 0], [0, 2, 1, 0, 0], [0, 3, 0, 0, 1]]
+    assert labels.tolist() == ["a", "b", "a"]

@@ -4,9 +4,9 @@ from sklearn.datasets import load_digits
 from sklearn.exceptions import ConvergenceWarning
 
 import dostk
-from dostk import plotting
+from dostk import DensityOfStates, JointDensityOfStates, plotting
 from dostk.datasets import make_teacher
-from dostk.plotting import DensityOfStatesDisplay
+from dostk.plotting import DensityOfStatesDisplay, JointDensityOfStatesDisplay
 
 X, Y = make_teacher(20, 9, random_state=0)
 DIGITS = load_digits().data > 7
@@ -101,3 +101,21 @@ def test_legends_cover_no_data_and_name_unfinished_runs():
 def test_a_notebook_shows_the_numbers():
     dos = dostk.ExactDoS().fit(*dostk.datasets.make_teacher(5, 9, random_state=0)).dos_
     assert f"<td>{dos.counts[2]}</td>" in dos._repr_html_()
+
+
+def test_empty_levels_are_not_joined_and_a_doubtful_spike_sets_no_scale():
+    entropy = np.where(np.arange(30) % 5, -np.inf, 0.0)
+    dos = DensityOfStates(entropy, 0 * np.arange(30), 3)
+    assert DensityOfStatesDisplay(dos).plot().lines_[0].get_linestyle() == "None"
+    entropy, se = np.r_[np.log(np.arange(1, 21) / 500), -0.1], np.r_[np.full(20, 0.05), np.inf]
+    display = DensityOfStatesDisplay(DensityOfStates(entropy, se, 3, log_volume=0)).plot()
+    assert 0.04 < display.ax_[0].get_ylim()[1] < 0.1
+
+
+def test_a_local_entropy_is_a_curve():
+    entropy = np.vstack([np.arange(6.0), np.full(6, np.nan)])
+    marginal = DensityOfStates([1, np.nan], [0, np.nan], 5)
+    joint = JointDensityOfStates(entropy, entropy / 50, 5, "distance", marginal)
+    ax = JointDensityOfStatesDisplay(joint).plot().ax_
+    assert (ax.lines[0].get_ydata().tolist(), len(ax.images)) == ([0, 1, 2, 3, 4, 5], 0)
+    assert ax.get_xlabel() == "distance from the reference"
