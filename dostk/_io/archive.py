@@ -21,6 +21,7 @@ from dostk._simd.arrays import Array
 from dostk._validation.checks import check_limit
 
 _GENERATORS = {"MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64"}
+_NUMBERS = np.number, np.bool_, int, float
 
 
 def save(obj: Any, path: PathLike) -> None:
@@ -116,9 +117,10 @@ def _encode(value: Any, arrays: dict[str, Array]) -> Any:
         return {"random_state": _encode(value.get_state(legacy=False), arrays)}
     if isinstance(value, np.random.Generator):
         return {"generator": _encode(value.bit_generator.state, arrays)}
-    if isinstance(value, sparse.csr_array):
+    if sparse.issparse(value):
+        value = sparse.csr_array(value)
         return {"csr": each([value.data, value.indices, value.indptr]), "shape": value.shape}
-    if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.number)):
+    if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, _NUMBERS)):
         return {"dtype": np.dtype(value).str}
     if foreign.is_step(value):
         return {"sklearn": type(value).__name__, "state": fields(foreign.state_of(value))}

@@ -9,7 +9,7 @@ STEPS = {
     "PolynomialFeatures RobustScaler StandardScaler",
     "decomposition": "PCA TruncatedSVD",
     "feature_selection": "VarianceThreshold",
-    "impute": "SimpleImputer",
+    "impute": "MissingIndicator SimpleImputer",
     "linear_model": "LinearRegression LogisticRegression Ridge RidgeClassifier",
     "neural_network": "BernoulliRBM",
     "random_projection": "GaussianRandomProjection",

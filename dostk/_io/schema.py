@@ -54,6 +54,7 @@ class EstimatorSchema(NamedTuple):
 
     def to_state(self, estimator: Any) -> State:
         params, attributes = estimator.get_params(deep=False), vars(estimator)
+        params |= getattr(estimator, "_params_without_code", dict)()
         known = {*params, *self.keys, *UNSTORED_ATTRIBUTES}
         return {
             "params": params,

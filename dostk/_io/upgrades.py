@@ -85,7 +85,14 @@ _V3_RENAMED = {
     "CountedLevels": {"log_share": "log_probability"},
     "Estimate": {"log_share": "log_probability", "se_by_energy": "se_by_level"},
 }
-_V3_ADDED = {"DensityOfStates": {"probably_too_low": None}}
+_V3_ADDED: dict[str, Node] = {
+    "DensityOfStates": {"probably_too_low": None},
+    "Block": {"observed": None},
+    "Cooling": {"missed": 0.0},
+    "RbmState": {"rounded": False},
+    "SampledSystem": {"observables": None},
+    "Spectrum": {"reach": {"tuple": [{"float": "-inf"}, {"float": "inf"}]}},
+}
 
 
 def _to_version_3(node: Node) -> Node:

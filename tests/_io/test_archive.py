@@ -15,6 +15,7 @@ import pytest
 from fixtures.make import interrupted_runs
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn import impute, preprocessing
 from sklearn.base import clone, is_classifier
 from sklearn.pipeline import make_pipeline
 from truth import brute_counts, z_scores
@@ -176,7 +177,9 @@ def test_saving_keeps_links_modes_and_pipes(tmp_path):
     assert (pipe.is_fifo(), dostk.load(real)) == (True, [2])
 
 
-@pytest.mark.parametrize("name", sorted(foreign.MODULES.keys() - {"LabelBinarizer"}))
+@pytest.mark.parametrize(
+    "name", sorted(foreign.MODULES.keys() - {"LabelBinarizer", "MissingIndicator"})
+)
 def test_pipelines_with_steps_of_scikit_learn(name, tmp_path):
     X, y = make_teacher(30, 4, random_state=0)
     X, step = np.round(X), foreign._class_of(name)()
@@ -186,3 +189,24 @@ def test_pipelines_with_steps_of_scikit_learn(name, tmp_path):
     method = "predict" if hasattr(step, "predict") else "transform"
     before, after = (getattr(p, method)(X) for p in (pipeline, dostk.load(tmp_path / "file")))
     assert abs(before - after).max() == 0
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        impute.SimpleImputer(add_indicator=True),
+        impute.SimpleImputer(strategy="constant", fill_value=3),
+        preprocessing.OneHotEncoder(dtype=int, sparse_output=False),
+        preprocessing.OneHotEncoder(
+            dtype=bool, drop="if_binary", min_frequency=2, sparse_output=False
+        ),
+        preprocessing.OneHotEncoder(dtype=float, handle_unknown="ignore", sparse_output=False),
+        preprocessing.RobustScaler(quantile_range=(10, 90)).set_output(transform="pandas"),
+    ],
+)
+def test_listed_steps_are_saved_with_their_usual_options(step, tmp_path):
+    rows = np.array([[1, 0], [np.nan, 1], [2, 1], [2, 0]])
+    dostk.save(step.fit(rows), tmp_path / "step")
+    np.testing.assert_array_equal(
+        dostk.load(tmp_path / "step").transform(rows), step.transform(rows)
+    )

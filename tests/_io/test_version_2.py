@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from fixtures import pickles
+from fixtures import k_pairwise, pickles
 from fixtures.version2 import RUNS, answer, run
 
 import dostk
@@ -30,6 +30,18 @@ def test_unfinished_runs_resume(name, tmp_path):
     found = np.isfinite(stored.entropy)
     gaps = np.abs(model.dos_.entropy[found] - stored.entropy[found])
     assert np.all(gaps <= 4 * np.hypot(model.dos_.entropy_se, stored.entropy_se)[found])
+
+
+def test_a_run_of_the_k_pairwise_model_resumes_twice(tmp_path):
+    shutil.copytree(FOLDER / "checkpoints", tmp_path, dirs_exist_ok=True)
+    first, again = (k_pairwise.run(tmp_path) for _ in range(2))
+    assert 0 < first.resumed_from_step_ < first.n_steps_ == again.resumed_from_step_
+
+
+def test_earlier_systems_have_no_observables(tmp_path):
+    shutil.copytree(FOLDER / "checkpoints", tmp_path, dirs_exist_ok=True)
+    for model in (dostk.load(FOLDER / "models.npz")["ising"], run("ising", tmp_path)):
+        assert model.thermodynamics(1).keys() == model.dos_.thermodynamics(1).keys()
 
 
 def test_pickles_open_answer_as_they_did_and_can_be_saved(tmp_path):

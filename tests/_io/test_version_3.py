@@ -1,0 +1,46 @@
+"""Files of format version 3 open, answer as they did, and resume."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from fixtures import k_pairwise
+from fixtures.version3 import RUNS, answer, run, torch_runs
+
+import dostk
+
+FOLDER = Path(__file__).parents[1] / "fixtures" / "v3"
+
+
+def test_models_answer_as_they_did():
+    models = dostk.load(FOLDER / "models.npz")
+    for name, expected in np.load(FOLDER / "answers.npz").items():
+        np.testing.assert_allclose(answer(models[name]), expected, rtol=1e-5, err_msg=name)
+    assert models["annealed"].energy_of(models["annealed"].sample_networks(3)[0]) == 3
+
+
+def test_a_run_of_the_k_pairwise_model_resumes(tmp_path):
+    shutil.copytree(FOLDER / "checkpoints", tmp_path, dirs_exist_ok=True)
+    model = k_pairwise.run(tmp_path)
+    assert 0 < model.resumed_from_step_ < model.n_steps_
+
+
+@pytest.mark.parametrize(
+    "name", [*RUNS, "torch-errors", pytest.param("torch-loss", marks=pytest.mark.slow)]
+)
+def test_unfinished_runs_resume(name, tmp_path):
+    if name not in RUNS:
+        pytest.importorskip("torch")
+    shutil.copytree(FOLDER / "checkpoints", tmp_path, dirs_exist_ok=True)
+    model = run(RUNS[name] if name in RUNS else torch_runs()[name], tmp_path)
+    ours, stored = model.dos_, dostk.load(FOLDER / "models.npz")[name].dos_
+    assert 0 < model.resumed_from_step_ < model.n_steps_
+    if name == "torch-loss":  # its bins follow the losses that it meets
+        ours, stored = ours.thermodynamics(3000), stored.thermodynamics(3000)
+        error = np.hypot(ours.log_partition_se, stored.log_partition_se)
+        assert abs(ours.log_partition - stored.log_partition) <= 4 * error
+        return
+    found = np.isfinite(stored.entropy)
+    gaps = np.abs(ours.entropy[found] - stored.entropy[found])
+    assert np.all(gaps <= 4 * np.hypot(ours.entropy_se, stored.entropy_se)[found])
