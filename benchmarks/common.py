@@ -5,6 +5,7 @@ import time
 import warnings
 
 import numpy as np
+from sklearn.base import clone
 from threadpoolctl import threadpool_limits
 
 from dostk import GlobalScaler, ImageResizer
@@ -34,6 +35,15 @@ def two_threads_over_one(model, *data):
     with warnings.catch_warnings(action="ignore"), threadpool_limits(1):
         pairs = [[seconds(model.set_params(n_jobs=n).fit, *data) for n in (1, 2)] for _ in range(7)]
     return np.median([one / two for one, two in pairs])
+
+
+def seconds_per_proposal(model, data, steps):
+    """The difference of two budgets, which leaves out the set-up."""
+    options = {"tol": 1e-9, "random_state": 0}
+    models = [clone(model).set_params(max_steps=n, **options) for n in (steps // 5, steps)]
+    with warnings.catch_warnings(action="ignore"), threadpool_limits(1):
+        short, long = (seconds(each.fit, *data, repeat=2) for each in models)
+    return (long - short) / (models[1].n_steps_ - models[0].n_steps_)
 
 
 def optional(name):

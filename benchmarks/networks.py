@@ -3,16 +3,14 @@
 import resource
 import sys
 import time
-import warnings
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from dostk import GlobalScaler, WangLandauDoS
 from dostk.datasets import make_teacher
 from dostk.networks import Conv2d, Dense, MaxPool2d, Network
 
-from .common import fashion, optional, seconds, unit
+from .common import fashion, optional, seconds, seconds_per_proposal, unit
 
 # The 75,958 weights of Pakman, Kreimer and Berchenko.
 CONVOLUTIONAL = Network([Conv2d(6, 3, padding=1), MaxPool2d(2), Dense(64)], (1, 28, 28))
@@ -21,16 +19,6 @@ CONVOLUTIONAL = Network([Conv2d(6, 3, padding=1), MaxPool2d(2), Dense(64)], (1, 
 def images(count):
     X, y = fashion()
     return GlobalScaler().fit(X).transform(X[:count]), y[:count]
-
-
-def seconds_per_proposal(data, steps, **options):
-    """The difference of two budgets, which leaves out the set-up."""
-    models = [
-        WangLandauDoS(tol=1e-9, max_steps=n, random_state=0, **options) for n in (steps // 5, steps)
-    ]
-    with warnings.catch_warnings(action="ignore"), threadpool_limits(1):
-        short, long = (seconds(model.fit, *data, repeat=2) for model in models)
-    return (long - short) / (models[1].n_steps_ - models[0].n_steps_)
 
 
 class Twins:
@@ -52,8 +40,8 @@ class Twins:
         n_rows, n_features, hidden, n_classes, options = self.cases[name]
         data = make_teacher(n_rows, n_features, n_classes=n_classes, random_state=0)
         steps = 4 * 10**9 // n_rows // (20 if len(hidden) > 1 else 1)
-        ours = seconds_per_proposal(data, steps, hidden_layer_sizes=hidden, **options)
-        return ours / seconds_per_proposal(data, steps, hidden_layer_sizes=hidden)
+        ours = seconds_per_proposal(WangLandauDoS(hidden, **options), data, steps)
+        return ours / seconds_per_proposal(WangLandauDoS(hidden), data, steps)
 
 
 class Convolutional:
@@ -82,7 +70,7 @@ class Convolutional:
         with torch.inference_mode():
             theirs = seconds(propose, repeat=3) / 200
         options = {"network": CONVOLUTIONAL, "classes": range(10)}
-        return theirs / seconds_per_proposal(self.data, 20 * 32 * 75_958, **options)
+        return theirs / seconds_per_proposal(WangLandauDoS(**options), self.data, 20 * 32 * 75_958)
 
 
 if __name__ == "__main__":

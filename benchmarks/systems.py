@@ -3,13 +3,14 @@
 import sys
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
-from dostk import SystemDoS
+from dostk import PairwiseIsing, SystemDoS
 from dostk.systems import Custom, Ising, Potts
 
-from .common import optional, seconds, unit
+from .common import optional, seconds, seconds_per_proposal, unit
 
 SIDE = 16
 
@@ -91,6 +92,80 @@ class LatticeFlatwalk:
                 break
         print(f"flatwalk: {slow:.1f} s, error {target:.3f}; dostk: {fast:.2f} s, error {ours:.3f}")
         return slow / fast
+
+
+class LatticePeapods:
+    def setup(self):
+        self.peapods = optional("peapods")
+
+    @unit("ratio")
+    def track_rate_over_peapods(self):
+        """Proposals per second on 64 x 64, against its Metropolis sweeps at 32 temperatures."""
+        peer, lattice = self.peapods.Ising((64, 64)), Ising.lattice((64, 64))
+        ratios = []
+        for _ in range(3):
+            theirs = 32 * 64**2 * 500 / seconds(lambda: peer.sample(500, sequential=True))
+            ours = 1 / seconds_per_proposal(SystemDoS(), [lattice], 10**9)
+            print(f"peapods: {theirs:.3g} proposals/s; dostk: {ours:.3g}")
+            ratios.append(ours / theirs)
+        return np.median(ratios)
+
+
+class KPairwise:
+    """The K-pairwise model over the pairwise one, both fitted to 50 spins with a common drive."""
+
+    def setup(self):
+        rng = np.random.default_rng(0)
+        X = rng.normal(size=(20_000, 50)) + 0.4 * rng.normal(size=(20_000, 1)) > 1.2
+        self.fits = [PairwiseIsing(synchrony=k, random_state=0).fit(X) for k in (True, False)]
+
+    @unit("ratio")
+    def track_time_per_step_over_pairwise(self):
+        return np.divide(*(seconds_per_proposal(SystemDoS(), [fit], 10**8) for fit in self.fits))
+
+    @unit("ratio")
+    def track_time_over_pairwise(self):
+        """To tol=0.05 on one core, on every level."""
+        times = [
+            [seconds(SystemDoS(random_state=seed).fit, fit) for seed in range(5)]
+            for fit in self.fits
+        ]
+        print(f"K-pairwise and pairwise, seconds: {np.round(times, 2).tolist()}")
+        return np.median(np.divide(*times))
+
+
+class Observables:
+    """The time of a fixed number of proposals with observables, over that without."""
+
+    params = (("adaptive", "anneal"), ("magnetization", "and a function"))
+    param_names = ("schedule", "observed")
+
+    @unit("ratio")
+    def track_time_over_none(self, schedule, observed):
+        def pair(states):
+            return (states * np.roll(states, 1, axis=1)).mean(axis=1)
+
+        lattice, ratios = Ising.lattice((32, 32)), []
+        options = {"schedule": schedule, "tol": 1e-9, "max_steps": 5 * 10**8, "random_state": 0}
+        model = SystemDoS(observables={"pair": pair} if "and" in observed else None, **options)
+        with warnings.catch_warnings(action="ignore"):
+            for _ in range(3):
+                with mock.patch("dostk.dos._system.observer_of", return_value=None):
+                    plain = seconds(SystemDoS(**options).fit, lattice)
+                ratios.append(seconds(model.fit, lattice) / plain)
+        return np.median(ratios)
+
+
+class LatticeGrowth:
+    params = ((114, 362),)
+
+    @unit("ns")
+    def track_time_per_step(self, side):
+        return 1e9 * seconds_per_proposal(SystemDoS(), [Ising.lattice((side, side))], 10**9)
+
+    def peakmem_fit(self, side):
+        with warnings.catch_warnings(action="ignore"):
+            SystemDoS(max_steps=10**9, random_state=0).fit(Ising.lattice((side, side)))
 
 
 def numba_lattice():

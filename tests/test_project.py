@@ -28,8 +28,10 @@ LAYERS = [
     {"_runtime"},
     {"_density"},
     {"_binary", "sampling"},
+    {"_torch"},
     {"networks", "rbm", "ising", "hfm", "preprocessing"},
-    {"systems", "datasets", "theory"},
+    {"datasets", "theory"},
+    {"systems"},
     {"dos"},
     {"representation"},
     {"plotting"},
@@ -40,6 +42,7 @@ MODULES = [
     module.name
     for module in pkgutil.walk_packages(dostk.__path__, "dostk.")
     if (ROOT / (module.name.replace(".", "/") + ".py")).exists()
+    and not module.name.startswith("dostk._torch.")  # they need torch, and have no examples
 ]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
