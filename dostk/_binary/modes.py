@@ -7,7 +7,7 @@ gives to the modes. So no chain is believed before it has been seen to forget wh
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.special import expit, softmax
+from scipy.special import expit, logit, softmax
 
 from dostk._simd.arrays import Array
 
@@ -64,15 +64,26 @@ class Mixture(NamedTuple):
             chances = weights * np.min(distances, axis=0).astype(np.float64) ** 2
         members = softmax(-2 * np.transpose(distances), axis=1)
         for _ in range(EM_ITERATIONS):
-            members = (members * weights[:, None]).astype(np.float32)
-            sizes, on = members.sum(axis=0, dtype=np.float64), members.T @ rows
-            logits = np.log(on + 0.3) - np.log(np.maximum(sizes[:, None] - on, 0) + 0.3)
-            mixture = cls(np.log(sizes / sizes.sum() + 1e-9), logits.astype(np.float32))
-            members = softmax(mixture.log_joint(bits), axis=1)
-        means = 0.05 + 0.9 * (weights @ rows) / weights.sum()
-        shares = np.r_[(1 - BROAD_SHARE) * softmax(mixture.log_shares), BROAD_SHARE]
-        broad = np.log(means / (1 - means))
-        return cls(np.log(shares), np.vstack([mixture.logits, broad]).astype(np.float32))
+            mixture = cls._of_members(rows, members * weights[:, None])
+            members = softmax(mixture.log_joint(rows), axis=1)
+        return mixture._with_broad(weights @ rows / weights.sum())
+
+    @classmethod
+    def of_groups(cls, bits: Array, labels: Array) -> Self:
+        members = labels[:, None] == np.unique(labels)
+        return cls._of_members(bits.astype(np.float32), members)._with_broad(bits.mean(axis=0))
+
+    @classmethod
+    def _of_members(cls, rows: Array, members: Array) -> Self:
+        members = members.astype(np.float32)
+        sizes, on = members.sum(axis=0, dtype=np.float64), members.T @ rows
+        logits = np.log(on + 0.3) - np.log(np.maximum(sizes[:, None] - on, 0) + 0.3)
+        return cls(np.log(sizes / sizes.sum() + 1e-9), logits.astype(np.float32))
+
+    def _with_broad(self, means: Array) -> Self:
+        shares = np.r_[(1 - BROAD_SHARE) * softmax(self.log_shares), BROAD_SHARE]
+        logits = np.vstack([self.logits, logit(0.05 + 0.9 * means)])
+        return type(self)(np.log(shares), logits.astype(np.float32))
 
     @classmethod
     def single(cls, bits: Array) -> Self:
@@ -90,7 +101,8 @@ class Mixture(NamedTuple):
 
     def log_joint(self, bits: Array) -> Array:
         """Return ln p(row, component), of shape (n_rows, n_components)."""
-        return bits.astype(np.float32) @ self.logits.T + (self.log_shares - self.log_normalisers)
+        rows = bits.astype(np.float32, copy=False)
+        return rows @ self.logits.T + (self.log_shares - self.log_normalisers)
 
     def draw(self, components: Array, rng: np.random.Generator) -> Array:
         chances = expit(self.logits)[components]

@@ -133,12 +133,13 @@ class BinaryRows:
     def batches(self, widest: int = 1) -> Iterator[tuple[slice, Array]]:
         """Yield booleans or probabilities, in batches that also suit ``widest`` columns."""
         for rows in row_batches(self.shape[0], max(self.shape[1], widest)):
-            values = _dense(self.X, rows)
-            if self.threshold is not None:
-                values = _above(values, self.threshold)
-            elif self.low < 0 or self.high > 1:
-                values = np.clip(values, 0, 1)
-            yield rows, values
+            yield rows, self.take(rows)
+
+    def take(self, rows: slice | Array) -> Array:
+        values = _dense(self.X, rows)
+        if self.threshold is not None:
+            return _above(values, self.threshold)
+        return np.clip(values, 0, 1) if self.low < 0 or self.high > 1 else values
 
     def bits(self) -> Array:
         bits = np.empty(self.shape, bool)
@@ -202,7 +203,7 @@ def _above(values: Array, threshold: float) -> Array:
     return np.asarray(values > threshold)
 
 
-def _dense(X: Any, rows: slice) -> Array:
+def _dense(X: Any, rows: slice | Array) -> Array:
     return np.asarray(X[rows].toarray() if sparse.issparse(X) else X[rows])
 
 

@@ -104,7 +104,13 @@ def _to_version_3(node: Node) -> Node:
     return node | {"fields": fields | added}
 
 
-_UPGRADES = [_to_version_2, _to_version_3]
+def _to_version_4(node: Node) -> Node:
+    if node["class"] == "HierarchicalFeatureModel" and "g_" in node.get("state", {}):
+        return node | {"state": node["state"] | {"g_in_sample_": node["state"]["g_"]}}
+    return node
+
+
+_UPGRADES = [_to_version_2, _to_version_3, _to_version_4]
 FORMAT_VERSION = len(_UPGRADES) + 1
 
 

@@ -16,6 +16,19 @@ def add_command(commands: Any) -> None:
     parser.add_argument("name", nargs="?", help="the experiment")
     parser.add_argument("--list", action="store_true", help="list the experiments")
     parser.add_argument("--quick", action="store_true", help="a small version, within a minute")
+    parser.add_argument(
+        "--method",
+        choices=("pcd", "balanced"),
+        default="pcd",
+        help="how the thesis's stacks are trained; the default is the thesis's own way",
+    )
+    parser.add_argument(
+        "--max-pairwise-units",
+        type=int,
+        default=Study.max_pairwise_units,
+        metavar="N",
+        help="fit no pairwise model to wider layers, which saves most of the time",
+    )
     _common.add_image_flags(parser)
     _common.add_run_flags(parser)
     parser.set_defaults(run=run)
@@ -40,6 +53,10 @@ def run(arguments: argparse.Namespace) -> None:
         data_home=arguments.data_home,
         download=not arguments.no_download,
         verbose=bool(_common.on_terminal()),
+        method=arguments.method,
+        max_pairwise_units=check_int(
+            "--max-pairwise-units", arguments.max_pairwise_units, 10, 2000
+        ),
     )
     rows, axes = EXPERIMENTS[name].run(study)
     write_csv(arguments.out / table, rows)

@@ -5,4 +5,5 @@ from dostk.experiments._thesis import report_figure
 
 
 def run(study: Study) -> Findings:
-    return report_figure(study, ["g_sorted", "critical_distance_sorted", "g", "critical_distance"])
+    thesis = ["g_sorted_in_sample", "critical_distance_sorted_in_sample"]
+    return report_figure(study, [*thesis, "g", "critical_distance"])

@@ -24,7 +24,7 @@ def run(study: Study) -> Findings:
                     model, positions = HierarchicalFeatureModel(gauge).fit(H), range(H.shape[1])
                     seen, theory = (
                         model.transform(H).mean(axis=0),
-                        magnetization(H.shape[1], model.g_),
+                        magnetization(H.shape[1], model.g_in_sample_),
                     )
                     gaps.append([np.sqrt(np.mean((seen - theory) ** 2))])
                     labels = {
@@ -32,7 +32,7 @@ def run(study: Study) -> Findings:
                         "stack": stack,
                         "layer": layer,
                         "gauge": gauge,
-                        "g": model.g_,
+                        "g": model.g_in_sample_,
                     }
                     rows += [
                         labels | {"position": k + 1, "magnetization": seen[k], "hfm": theory[k]}
@@ -41,7 +41,9 @@ def run(study: Study) -> Findings:
                     if not stack:
                         places, size = np.add(positions, 1), 3 if layer < 3 else 8
                         ax.plot(places, seen, ".", c=colour, ms=size, label=f"{gauge} gauge")
-                        ax.plot(places, theory, c=colour, label=f"HFM, g = {model.g_:.2f}")
+                        ax.plot(
+                            places, theory, c=colour, label=f"HFM, g = {model.g_in_sample_:.2f}"
+                        )
                 gap = with_spread(np.array(gaps))
                 study.notes.append(f"{name}, layer {layer}, {gauge} gauge: RMS gap {gap}")
             title = f"{name}, layer {layer}"

@@ -42,6 +42,8 @@ class Study:
     data_home: PathLike | None
     download: bool
     verbose: bool
+    method: str = "pcd"  # of training the thesis's stacks
+    max_pairwise_units: int = 2000
     notes: list[str] = field(default_factory=list)  # printed at the end
 
     @property

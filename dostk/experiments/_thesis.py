@@ -28,7 +28,9 @@ def binary_images(study: Study) -> dict[str, Array]:
 def stack_options(study: Study) -> list[dict[str, Any]]:
     """Return the parameters of each of the stacks that are trained independently."""
     options = study.options(
-        hidden_layer_sizes=study.choose(WIDTHS, QUICK_WIDTHS), n_updates=study.choose(20_000, 2000)
+        hidden_layer_sizes=study.choose(WIDTHS, QUICK_WIDTHS),
+        n_updates=study.choose(20_000, 2000),
+        method=study.method,
     )
     return [options | {"random_state": seed} for seed in study.seeds(study.choose(N_STACKS, 2))]
 
@@ -54,15 +56,16 @@ def stacks(study: Study) -> dict[str, tuple[Array, list[StackedRBM]]]:
     return {name: (X, [next(trained) for _ in options]) for name, X in images.items()}
 
 
-def _report(X: Array, options: dict[str, Any], n_subsets: int) -> Rows:
+def _report(X: Array, options: dict[str, Any], n_subsets: int, widest: int) -> Rows:
     # Training finds its finished checkpoint if another figure has made it.
-    return layer_report(train(X, options), X, n_subsets=n_subsets)
+    return layer_report(train(X, options), X, n_subsets=n_subsets, max_pairwise_units=widest)
 
 
 def report_figure(study: Study, measures: Sequence[str]) -> Findings:
     """Draw some measures of the report, with their controls, for each image set."""
     images, options = binary_images(study), stack_options(study)
-    cases = [(X, each, study.choose(20, 5)) for X in images.values() for each in options]
+    sizes = study.choose(20, 5), study.max_pairwise_units
+    cases = [(X, each, *sizes) for X in images.values() for each in options]
     results = iter(study.sweep("training and measuring", _report, cases))
     rows, axes = [], np.reshape(panels(len(images), len(measures)), (len(images), -1))
     context = ["layer", "n_units", "unique_share", "undersampled", "mixture_undersampled"]

@@ -17,21 +17,24 @@ from dostk._validation.checks import check_limit, check_option
 from dostk._validation.fitting import all_or_nothing
 from dostk._validation.warning import warn
 from dostk.exceptions import DataWarning
-from dostk.hfm._gauge import GAUGES
-from dostk.hfm._theory import LN2, energy_log_probabilities, energy_variance, solve_for_g
+from dostk.hfm._coupling import critical_distance, estimate_g
+from dostk.hfm._gauge import GAUGES, energies
+from dostk.hfm._theory import LN2, energy_log_probabilities
 
 MAX_UNITS = 20_000
 
 
 @stored(
-    "HierarchicalFeatureModel", "order_ flips_ g_ g_se_ critical_distance_ _coding _seed _cache"
+    "HierarchicalFeatureModel",
+    "order_ flips_ g_ g_se_ g_in_sample_ critical_distance_ _coding _seed _cache",
 )
 class HierarchicalFeatureModel(OneToOneFeatureMixin, TransformerMixin, BinaryDensity):
     """The one-parameter model of Xie and Marsili, fitted by maximum likelihood.
 
     ``p(h)`` is proportional to ``exp(-g * max(m - 1, 0))``, where m is the position of the last
     unit that is on. The fit depends on a *gauge*: the order of the units, and which value of each
-    counts as on.
+    counts as on. A gauge that is chosen on the same rows finds a coupling even in noise, so ``g_``
+    also rests on rows that were held out. Scores and samples are those of ``g_in_sample_``.
 
     g is ``+inf`` if no row has a unit on beyond the first position, and ``-inf`` if the last unit
     is always on. These are proper limits of the model, in which other rows have a log-likelihood
@@ -42,8 +45,9 @@ class HierarchicalFeatureModel(OneToOneFeatureMixin, TransformerMixin, BinaryDen
     gauge : {"greedy", "exact", "magnetization"} or None, default="greedy"
         "greedy" fills positions from the last to the first, each time with the unit and value
         that keep the most rows off. "exact" finds the gauge with the largest g, for up to 16
-        units. "magnetization" sorts the units by decreasing mean, as the thesis does; it misses g
-        even on scrambled samples of the model. None takes the columns as they are.
+        units. "magnetization" sorts the units by decreasing mean, as the thesis does; it seldom
+        finds the model's own gauge, and ``g_se_`` says by how much. None takes the columns as
+        they are.
     binarize : float, default=0.5
         Values above it are 1.
     random_state : int, RandomState, Generator or None, default=None
@@ -52,9 +56,12 @@ class HierarchicalFeatureModel(OneToOneFeatureMixin, TransformerMixin, BinaryDen
     Attributes
     ----------
     g_ : float
-        The coupling.
+        The coupling: midway between ``g_in_sample_``, which is too high, and the value on rows
+        that were held out when the gauge was chosen, which is too low.
     g_se_ : float
-        Its standard error under the model, for the gauge found.
+        Its error. It covers the noise, and both of those values.
+    g_in_sample_ : float
+        The maximum-likelihood value in the fitted gauge, which is the thesis's estimate.
     critical_distance_ : float
         ``(ln 2 - g_)`` times the standard deviation of H at ``g = ln 2``. That factor grows with
         the number of units, so compare only layers of equal width.
@@ -85,6 +92,9 @@ class HierarchicalFeatureModel(OneToOneFeatureMixin, TransformerMixin, BinaryDen
         self.binarize = binarize
         self.random_state = random_state
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(({"g_in_sample_": state["g_"]} if "g_" in state else {}) | state)
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = []
@@ -100,11 +110,9 @@ class HierarchicalFeatureModel(OneToOneFeatureMixin, TransformerMixin, BinaryDen
         self._check_values(n_rows * n_units)
         bits = rows.bits()
         self.order_, self.flips_ = GAUGES[self.gauge](bits)
-        self.g_ = solve_for_g(n_units, float(self._energies(bits).mean()))
-        information = n_rows * energy_variance(n_units, self.g_)
-        self.g_se_ = 1 / math.sqrt(information) if information else math.inf
-        spread = math.sqrt(energy_variance(n_units, LN2))
-        self.critical_distance_ = (LN2 - self.g_) * spread if spread else 0.0
+        found = estimate_g(bits, self.gauge, energies(bits, self.order_, self.flips_))
+        self.g_, self.g_se_, self.g_in_sample_ = found
+        self.critical_distance_ = critical_distance(n_units, self.g_)
         self._remember(rows)
         if math.isinf(self.g_):
             cause = "no unit beyond the first is ever" if self.g_ > 0 else "the last unit is always"
@@ -115,17 +123,9 @@ class HierarchicalFeatureModel(OneToOneFeatureMixin, TransformerMixin, BinaryDen
             )
         return self
 
-    def _gauged(self, bits: Array) -> Array:
-        return np.asarray(bits[:, self.order_] ^ self.flips_)
-
-    def _energies(self, bits: Array) -> Array:
-        states = self._gauged(bits)
-        states[:, 0] = True
-        return np.asarray(states.shape[1] - 1 - states[:, ::-1].argmax(axis=1))
-
     def transform(self, X: ArrayLike) -> Array:
         """Return the rows of ``X`` in the fitted gauge, as 0 and 1 of type uint8."""
-        return self._gauged(self._bits(X)).view(np.uint8)
+        return np.asarray(self._bits(X)[:, self.order_] ^ self.flips_).view(np.uint8)
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
         """Return the names of the columns in the fitted order."""
@@ -133,9 +133,9 @@ class HierarchicalFeatureModel(OneToOneFeatureMixin, TransformerMixin, BinaryDen
 
     def score_samples(self, X: ArrayLike) -> Array:
         """Return the log-likelihood of each row of ``X``, in nats."""
-        energies = self._energies(self._bits(X))
-        log_shares = energy_log_probabilities(len(self.order_), self.g_)
-        return np.asarray(log_shares[energies] - LN2 * np.maximum(energies, 1))
+        levels = energies(self._bits(X), self.order_, self.flips_)
+        log_shares = energy_log_probabilities(len(self.order_), self.g_in_sample_)
+        return np.asarray(log_shares[levels] - LN2 * np.maximum(levels, 1))
 
     def kl_divergence(self, X: ArrayLike) -> float:
         """Return the divergence of the model from the frequencies of the rows of ``X``, in nats.
@@ -161,7 +161,7 @@ class HierarchicalFeatureModel(OneToOneFeatureMixin, TransformerMixin, BinaryDen
         """
         rng = self._sampling_generator(n_samples, random_state)
         positions = np.arange(len(self.order_))
-        shares = np.exp(energy_log_probabilities(len(positions), self.g_))
+        shares = np.exp(energy_log_probabilities(len(positions), self.g_in_sample_))
         last = rng.choice(positions, (n_samples, 1), p=shares)
         coins = rng.integers(2, size=(n_samples, len(positions)), dtype=bool)
         states = coins & (positions <= last) | (positions == last) & (last > 0)

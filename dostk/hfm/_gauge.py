@@ -25,20 +25,22 @@ def by_magnetization(bits: Array) -> tuple[Array, Array]:
     return np.argsort(-bits.mean(axis=0), kind="stable"), np.zeros(bits.shape[1], bool)
 
 
-def _pack(columns: Array) -> Array:
-    packed = np.packbits(columns, axis=-1)
-    words = np.zeros((*packed.shape[:-1], round_up(packed.shape[-1], 8)), np.uint8)
-    words[..., : packed.shape[-1]] = packed
-    return words.view(np.uint64)
+def _pack_columns(bits: Array) -> Array:
+    """Return each column as words of 64 rows. Packing first leaves an eighth to transpose."""
+    packed = np.zeros((round_up(len(bits), 64) // 8, bits.shape[1]), np.uint8)
+    for place in range(8):
+        rows = bits[place::8].view(np.uint8)
+        packed[: len(rows)] += rows * np.uint8(1 << place)
+    return np.ascontiguousarray(packed.T).view(np.uint64)
 
 
 def greedy(bits: Array) -> tuple[Array, Array]:
     n_rows, n_units = bits.shape
-    columns, off, n_off = _pack(bits.T), _pack(np.ones(n_rows, bool)), n_rows
-    order, flips = identity(bits)
+    columns, off, n_off = _pack_columns(bits), _pack_columns(np.ones((n_rows, 1), bool))[0], n_rows
+    order, flips = np.arange(n_units), np.zeros(n_units, bool)
     placed, on = np.zeros(n_units, bool), np.empty(n_units, np.int64)
     # Ties go to the unit that is most lopsided over all rows.
-    tie_break = np.abs(bits.mean(axis=0) - 0.5)
+    tie_break = np.abs(np.bitwise_count(columns).sum(axis=1) / n_rows - 0.5)
     for position in reversed(range(n_units)):
         count_on(columns, off, on)
         kept = np.maximum(on, n_off - on)
@@ -46,6 +48,8 @@ def greedy(bits: Array) -> tuple[Array, Array]:
         order[position], flips[position], placed[unit] = unit, 2 * on[unit] > n_off, True
         off &= columns[unit] if flips[position] else ~columns[unit]
         n_off = kept[unit]
+        if 2 * np.count_nonzero(off) < len(off):
+            columns, off = np.ascontiguousarray(columns[:, off > 0]), off[off > 0]
     return order, flips
 
 
@@ -74,6 +78,13 @@ def exact(bits: Array) -> tuple[Array, Array]:
         fixed.remove(unit)
         order.append(unit)
     return np.array(order), values[order].astype(bool)
+
+
+def energies(bits: Array, order: Array, flips: Array) -> Array:
+    """Return each row's H in a gauge."""
+    states = bits.take(order[::-1], axis=1) ^ flips[::-1]
+    states[:, -1] = True
+    return np.asarray(len(order) - 1 - states.argmax(axis=1))
 
 
 GAUGES = {"greedy": greedy, "exact": exact, "magnetization": by_magnetization, None: identity}

@@ -14,6 +14,7 @@ import numpy as np
 from dostk._runtime.progress import Progress
 from dostk.ising._data import Data
 from dostk.ising._model import Terms, centred, covariance, join, split, uncentred
+from dostk.ising._penalty import Penalty
 from dostk.ising._sampler import Sampler
 
 FIRST_STAGE = 30
@@ -31,6 +32,7 @@ class Fit(NamedTuple):
     model: Terms
     error: float  # of the moments, in units of the data's sampling error
     crossed: bool  # whether the chains behind that error were in equilibrium
+    gap: float  # what is left of the moments' RMS error when the chains' noise is taken out
     n_iter: int = 0
 
     def beats(self, other: "Fit") -> bool:
@@ -38,18 +40,18 @@ class Fit(NamedTuple):
 
 
 class Boltzmann:
-    def __init__(self, data: Data, alpha: float, sampler: Sampler) -> None:
-        self.data, self.alpha, self.sampler = data, alpha, sampler
+    def __init__(self, data: Data, penalty: Penalty, sampler: Sampler) -> None:
+        self.data, self.penalty, self.sampler = data, penalty, sampler
         matrix = data.moments.matrix
         self.means = matrix.diagonal()
-        ridge = math.sqrt(len(matrix) * alpha) + 0.01
+        ridge = math.sqrt(len(matrix) * penalty.alpha) + 0.01
         self.precision = np.linalg.inv(covariance(matrix) + ridge * np.eye(len(matrix)))
 
     def direction(self, gradient: Terms) -> Terms:
         pairs, singles = split(centred(gradient.matrix, self.means))
         pairs = self.precision @ pairs @ self.precision
         matrix = uncentred(join((pairs + pairs.T) / 2, self.precision @ singles), self.means)
-        shares = self.data.moments.synchrony + self.alpha + LEAST_SYNCHRONY
+        shares = self.data.moments.synchrony + self.penalty.alpha + LEAST_SYNCHRONY
         return Terms(matrix, gradient.synchrony / shares)
 
     def largest_curvature(self, rng: np.random.Generator) -> float:
@@ -68,13 +70,12 @@ class Boltzmann:
             weighted = spins * energies[:, None]
             pulls = np.bincount(counts, energies, n_counts)[:n_counts]
             gradient = Terms(join(weighted.T @ spins, weighted.sum(axis=0)), pulls)
-            gradient = gradient.plus(step, self.alpha + 1e-9)
+            gradient = gradient.plus(self.penalty.curvature_times(step)).plus(step, 1e-9)
         return max(step.inner(gradient), 1.0)
 
     def gradient(self, model: Terms, n_sweeps: int) -> Terms:
-        return self.data.moments.plus(self.sampler.moments(model, n_sweeps), -1).plus(
-            model, -self.alpha
-        )
+        pull = self.sampler.moments(model, n_sweeps).plus(self.penalty.gradient(model))
+        return self.data.moments.plus(pull, -1)
 
     def check(self, model: Terms, tol: float) -> Fit:
         """Find the error of frozen parameters, sampling longer while noise may be to blame."""
@@ -87,6 +88,7 @@ class Boltzmann:
         gradient = self.gradient(model, done)
         while True:
             more = self.gradient(model, done)
+            gap = self.data.lasting_rms(gradient, more)
             noise, gradient = size(gradient.plus(more, -1)) / 2, gradient.plus(more).times(0.5)
             error, done = size(gradient), 2 * done
             # The widest variance is a single noisy score. If it fails narrowly, look again.
@@ -99,7 +101,7 @@ class Boltzmann:
                 break
             if done >= MOST_CHECKS * needed:
                 break
-        return Fit(model, error, crossed)
+        return Fit(model, error, crossed, gap)
 
     def fit(
         self,

@@ -79,6 +79,12 @@ class Data:
         seen = int(np.count_nonzero(self.moments.synchrony)) or 1
         return math.sqrt(max(scores.mean(), scores.diagonal().mean(), of_counts.sum() / seen))
 
+    def lasting_rms(self, first: Terms, second: Terms) -> float:
+        """Return the RMS z-score that two measurements of a gap share beyond their own noise."""
+        a, b = self.scores(first).matrix, self.scores(second).matrix
+        noise = np.mean((a - b) ** 2) / math.sqrt(2 * a.size)
+        return math.sqrt(max(np.mean(a * b) - 3 * noise, 0))
+
     def size_of(self, gap: Terms) -> float:
         """Gaps that are each small can all point one way, so this holds the widest variance too."""
         (direction, error), means = self._widest, self.moments.matrix.diagonal()

@@ -30,6 +30,7 @@ from dostk.ising._expectation_maximisation import Seen, fit_around
 from dostk.ising._fitting import AUTO_TOL, Report, Settings, fit_model, warn_if_unlike_data
 from dostk.ising._marginal_likelihood import coverage, marginal_log_weights
 from dostk.ising._model import Terms, join, log_weights
+from dostk.ising._penalty import Penalty
 from dostk.ising._sampler import Sampler
 
 MAX_SPINS = 2000
@@ -44,7 +45,7 @@ THERMAL_NAMES = ("log_partition", "energy", "heat_capacity", "entropy")
 @stored(
     "PairwiseIsing",
     "couplings_ fields_ synchrony_ method_ n_iter_ converged_",
-    "_anchors _evidence _coding _seed _cache",
+    "_anchors _evidence _centre _coding _seed _cache",
 )
 class PairwiseIsing(BinaryDensity):
     """The maximum-entropy model of binary data with given means and pair correlations.
@@ -68,8 +69,9 @@ class PairwiseIsing(BinaryDensity):
         "marginalize" maximises the likelihood of the values that are neither NaN nor masked. That
         is unbiased if whether a value is missing does not depend on that value.
     alpha : float or "auto", default="auto"
-        ``alpha / 2`` times the sum of squared parameters is taken from the mean log-likelihood.
-        "auto" is ``1 / n_samples``, which keeps constant and duplicated columns finite.
+        The strength of an L2 penalty on the mean log-likelihood, which pulls toward independent
+        spins with the data's means. "auto" is ``1 / n_samples``, which keeps constant and
+        duplicated columns finite.
     n_chains : int or "auto", default="auto"
         Persistent chains, rounded up to a multiple of 16. "auto" is 1,024; the thesis has 64.
     n_sweeps : int or "auto", default="auto"
@@ -116,6 +118,8 @@ class PairwiseIsing(BinaryDensity):
     >>> bool(np.isclose(model.couplings_[0, 1], np.log(2)))
     True
     """
+
+    _centre: tuple[Array, float] | None = None  # of the penalty: the means, and the rows' number
 
     def __init__(
         self,
@@ -217,14 +221,13 @@ class PairwiseIsing(BinaryDensity):
             weights = _check_sample_weight(
                 sample_weight, rows.X, dtype=np.float64, ensure_non_negative=True
             )
-        settings, n_chains = self._settings(rows.shape[0], rows.shape[1], weights)
+        method = self._method(rows.shape[0], rows.shape[1], weights)
+        data = Data.of(rows.bits(), weights, self.synchrony)
+        settings, n_chains = self._settings(method, data, rows.missing)
         names = getattr(self, "feature_names_in_", np.arange(rows.shape[1])).tolist()
-        rng, data = (
-            make_generator(self.random_state, "ising"),
-            Data.of(rows.bits(), weights, self.synchrony),
-        )
+        rng, order = make_generator(self.random_state, "ising"), data.bits
         covered = None if rows.missing is None else coverage(rows.missing, weights)
-        _given.warn_of_poor_data(data, rows.missing, covered, names, settings.alpha)
+        _given.warn_of_poor_data(data, rows.missing, covered, names, settings.penalty.alpha)
         with (
             Threads(self.n_jobs, n_chains) as threads,
             Progress("PairwiseIsing", checks.check_verbose(self.verbose)) as progress,
@@ -243,10 +246,10 @@ class PairwiseIsing(BinaryDensity):
                 return fit_model(data, start, closer, sampler, progress)
 
             if rows.missing is None or not np.average(rows.missing.any(axis=1), weights=weights):
-                model, (n_iter, doubt) = fit_model(data, None, settings, sampler, progress)
+                model, (n_iter, doubt, gap) = fit_model(data, None, settings, sampler, progress)
                 seen = Seen(np.ones(()), "")
             else:
-                data, model, (n_iter, doubt), seen = fit_around(
+                data, model, (n_iter, doubt, gap), seen = fit_around(
                     data, rows.missing, refit, settings, sampler
                 )
             if settings.method == "pseudolikelihood" and not doubt:
@@ -257,13 +260,16 @@ class PairwiseIsing(BinaryDensity):
         self.synchrony_: Array | None = model.synchrony.copy() if self.synchrony else None
         self.method_, self.n_iter_, self.converged_ = settings.method, n_iter, not doubt
         self._anchors = sampler.anchors
-        self._evidence: Any = settings.alpha, data.n_samples * seen.shares, seen.doubt
+        factors, drift = _errors.serial_dependence(Data(order, weights, data.moments), rows.missing)
+        self._centre = settings.penalty.means, data.n_samples
+        n_seen = data.n_samples * seen.shares / (factors + gap**2)
+        self._evidence: Any = settings.penalty.alpha, n_seen, f"{seen.doubt} {drift}".strip()
         self._remember(rows)
         if doubt:
             warn(NotConvergedWarning, doubt)
         return self
 
-    def _settings(self, n_rows: int, n_spins: int, weights: Array | None) -> tuple[Settings, int]:
+    def _method(self, n_rows: int, n_spins: int, weights: Array | None) -> str:
         checks.check_option("method", method := self.method, ("auto", *AUTO_TOL))
         if method == "auto":
             method = "exact" if n_spins <= _exact.AUTO_SPINS else "pcd"
@@ -275,8 +281,11 @@ class PairwiseIsing(BinaryDensity):
         self._check_values(n_rows * n_spins)
         if weights is not None and not weights.any():
             raise ValueError("Every sample_weight is zero.")
-        n_samples = n_rows if weights is None else float(weights.sum())
-        alpha = 1 / n_samples if checks.is_auto(self.alpha) else self.alpha
+        return method
+
+    def _settings(self, method: str, data: Data, missing: Array | None) -> tuple[Settings, int]:
+        n_spins = data.bits.shape[1]
+        alpha = 1 / data.n_samples if checks.is_auto(self.alpha) else self.alpha
         tol = AUTO_TOL[method] if checks.is_auto(self.tol) else self.tol
         chain_count = AUTO_CHAINS if checks.is_auto(self.n_chains) else self.n_chains
         n_chains = checks.check_int("n_chains", chain_count, 1, MAX_CHAINS, "'auto'")
@@ -285,7 +294,7 @@ class PairwiseIsing(BinaryDensity):
             sweeps = (checks.check_int("n_sweeps", self.n_sweeps, also="'auto'"),) * 2
         settings = Settings(
             method=method,
-            alpha=checks.check_real("alpha", alpha, 0, also="'auto'"),
+            penalty=Penalty.of(checks.check_real("alpha", alpha, 0, also="'auto'"), data, missing),
             tol=checks.check_real("tol", tol, 0, strict=True, also="'auto'"),
             max_iter=checks.check_int("max_iter", self.max_iter),
             sweeps=sweeps,
@@ -345,6 +354,7 @@ class PairwiseIsing(BinaryDensity):
         if self._evidence is None or n > _errors.MOST_SPINS:
             return np.full((n, n), np.nan)
         alpha, n_seen, doubt = self._evidence
+        penalty = Penalty.around(alpha, *self._centre or (np.zeros(n), math.inf))
         if doubt:
             warn(UndersampledWarning, doubt)
         joint = n <= _errors.MOST_JOINT_SPINS and self.method_ != "pseudolikelihood"
@@ -353,19 +363,21 @@ class PairwiseIsing(BinaryDensity):
             if joint and self._is_small():
                 probabilities = _exact.distribution(model)[0]
                 fisher = _exact.means_and_fisher(probabilities, self.synchrony_ is not None)[1]
-                return _errors.joint_variances(fisher, n, alpha)
+                return _errors.joint_variances(fisher, penalty)
             bits = self._many_rows(_errors.n_rows_needed(n, joint), rng, "The standard errors")[0]
             if joint:
-                return _errors.joint_variances(_errors.sampled_fisher(model, bits), n, alpha)
-            return _errors.spinwise_variances(model, bits, alpha)
+                return _errors.joint_variances(_errors.sampled_fisher(model, bits), penalty)
+            return _errors.spinwise_variances(model, bits, penalty)
 
         with np.errstate(divide="ignore"):
             return np.sqrt(self._cached(model, compute, "errors") / n_seen)
 
     @property
     def couplings_se_(self) -> Array:
-        """The standard errors of ``couplings_`` for independent rows, computed on first use.
+        """The standard errors of ``couplings_``, computed on first use.
 
+        They allow for correlations between successive rows, as in a recording, and for the
+        distance from the optimum at which "pcd" stopped.
         They are NaN beyond 500 spins, and for a model that was not fitted by this version.
         """
         return join(self._standard_errors(), np.zeros(len(self.fields_)))

@@ -7,6 +7,7 @@ from dostk._binary.walsh import walsh_hadamard
 from dostk._runtime.progress import Progress
 from dostk._simd.arrays import Array
 from dostk.ising._model import Terms
+from dostk.ising._penalty import Penalty
 
 AUTO_SPINS = 20
 MAX_SPINS = 24
@@ -69,32 +70,33 @@ def means_and_fisher(probabilities: Array, synchrony: bool) -> tuple[Array, Arra
 def fit_exact(
     moments: Terms,
     start: Terms | None,
-    alpha: float,
+    penalty: Penalty,
     tolerance: float,
     max_iter: int,
     progress: Progress,
 ) -> tuple[Terms, int, bool]:
     """Maximise the penalised likelihood by Newton's method, to a gradient of ``tolerance``."""
     upper, synchrony = np.triu_indices(len(moments.matrix)), len(moments.synchrony) > 0
-    target = np.r_[moments.matrix[upper], moments.synchrony]
+
+    def flat(terms: Terms) -> Array:
+        return np.r_[terms.matrix[upper], terms.synchrony]
 
     def evaluate(values: Array) -> tuple[Terms, Array, float]:
         model = Terms(np.zeros_like(moments.matrix), values[len(upper[0]) :])
         model.matrix[upper] = model.matrix.T[upper] = values[: len(upper[0])]
         probabilities, log_partition = distribution(model)
-        return model, probabilities, float(log_partition - values @ (target - alpha / 2 * values))
+        return model, probabilities, log_partition - model.inner(moments) + penalty.value(model)
 
-    independent = np.diag(np.arctanh(0.999 * moments.matrix.diagonal()))
-    start = start or Terms(independent, np.zeros_like(moments.synchrony))
-    values = np.r_[start.matrix[upper], start.synchrony]
+    values = flat(start or Terms(penalty.centre(), np.zeros_like(moments.synchrony)))
+    stiffness = penalty.curvature(len(values)) + 1e-12 * np.eye(len(values))
     model, probabilities, loss = evaluate(values)
     for iteration in range(1, max_iter + 1):
         means, fisher = means_and_fisher(probabilities, synchrony)
-        gradient = target - means - alpha * values
+        gradient = flat(moments.plus(penalty.gradient(model), -1)) - means
         if np.abs(gradient).max() <= tolerance:
             return model, iteration, True
         progress.update(np.log(np.abs(gradient).max() / 2) / np.log(tolerance / 2))
-        factor = linalg.cho_factor(fisher + (alpha + 1e-12) * np.eye(len(values)))
+        factor = linalg.cho_factor(fisher + stiffness)
         step = linalg.cho_solve(factor, gradient)
         step /= max(np.abs(step).max(), 1)
         while (trial := evaluate(values + step))[2] > loss - 0.1 * gradient @ step + 1e-13:

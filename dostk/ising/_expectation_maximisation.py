@@ -13,6 +13,7 @@ from dostk.ising._fitting import Report, Settings
 from dostk.ising._imputation import Completions, Imputations
 from dostk.ising._marginal_likelihood import coverage
 from dostk.ising._model import Terms
+from dostk.ising._penalty import Penalty
 from dostk.ising._sampler import SWEEPS_PER_JUMP, Sampler
 
 MOST_ROUNDS, SLOWEST_SPAN = 300, 40
@@ -66,7 +67,7 @@ def fit_around(
         history.append((data.moments, model))
         settled = _has_settled(history, data, speed, noise)
         if settled or len(history) == MOST_ROUNDS:
-            seen, mixed = rounds.what_was_seen(model, covered, settings.alpha)
+            seen, mixed = rounds.what_was_seen(model, covered, settings.penalty)
             speed = max(min(speed, seen.shares.min()), 1 / SLOWEST_SPAN)
             if len(history) > 1.5 / speed:
                 doubt = report.doubt or NOT_MIXED * (not mixed) or NOT_SETTLED * (not settled)
@@ -131,7 +132,7 @@ class _Rounds:
                 total = total.plus(moments_with(bits, self.weights, self.synchrony))
         return Data(bits, self.weights, total.times(1 / N_COMPLETIONS))
 
-    def what_was_seen(self, model: Terms, covered: Array, alpha: float) -> tuple[Seen, bool]:
+    def what_was_seen(self, model: Terms, covered: Array, penalty: Penalty) -> tuple[Seen, bool]:
         """Return it, and whether the completions forget where they were."""
         n_spins, seen = len(covered), Seen(covered, ONLY_COUNTED)
         for n_rows in _errors.n_rows_for_hidden(n_spins):
@@ -144,7 +145,7 @@ class _Rounds:
                 break
             hidden = _errors.hidden_fisher(model, *twins) / n_rows
             shares, least = _errors.seen_shares(
-                self._fisher(model, n_rows), hidden, n_spins, alpha, n_rows
+                self._fisher(model, n_rows), hidden, penalty, n_rows
             )
             seen = (
                 Seen(shares, "") if least > 1 else Seen(np.minimum(shares, covered), MOSTLY_HIDDEN)

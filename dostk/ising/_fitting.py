@@ -13,6 +13,7 @@ from dostk.ising import _exact
 from dostk.ising._boltzmann import Boltzmann
 from dostk.ising._data import Data
 from dostk.ising._model import Terms, centred, sampling_errors
+from dostk.ising._penalty import Penalty
 from dostk.ising._pseudolikelihood import fit_pseudolikelihood
 from dostk.ising._sampler import NOT_CROSSED, Sampler
 
@@ -26,7 +27,7 @@ RESEMBLANCE_SWEEPS = 20
 
 class Settings(NamedTuple):
     method: str
-    alpha: float
+    penalty: Penalty
     tol: float
     max_iter: int
     sweeps: tuple[int, int]
@@ -36,41 +37,43 @@ class Settings(NamedTuple):
 class Report(NamedTuple):
     n_iter: int
     doubt: str  # empty if the fit converged
+    gap: float  # between the model and the optimum, in sampling errors (RMS)
 
 
 def fit_model(
     data: Data, start: Terms | None, settings: Settings, sampler: Sampler, progress: Progress
 ) -> tuple[Terms, Report]:
-    method, alpha, tol, max_iter, sweeps, aim = settings
-    noise, more, detail = 1 / math.sqrt(data.n_samples), "max_iter", ""
+    method, penalty, tol, max_iter, sweeps, aim = settings
+    noise, more, detail, gap = 1 / math.sqrt(data.n_samples), "max_iter", "", 0.0
     if method == "exact":
         model, n_iter, converged = _exact.fit_exact(
-            data.moments, start, alpha, tol * noise, max_iter, progress
+            data.moments, start, penalty, tol * noise, max_iter, progress
         )
     elif method == "pseudolikelihood":
         model, n_iter, converged = fit_pseudolikelihood(
-            data, alpha, tol * noise, max_iter, progress
+            data, penalty, tol * noise, max_iter, progress
         )
     else:
         if start is None:
             rough = 3 * AUTO_TOL["pseudolikelihood"] * noise
-            start = fit_pseudolikelihood(data, alpha, rough, WARM_UP_ITERATIONS, progress)[0]
-        fit = Boltzmann(data, alpha, sampler).fit(
+            start = fit_pseudolikelihood(data, penalty, rough, WARM_UP_ITERATIONS, progress)[0]
+        fit = Boltzmann(data, penalty, sampler).fit(
             start, aim * tol, max_iter, sweeps, sampler.rng, progress
         )
         model, n_iter, converged = fit.model, max(fit.n_iter, 1), fit.error <= tol
+        gap = fit.gap
         if not fit.crossed:
             doubt = (
                 f"PairwiseIsing has not converged: {NOT_CROSSED}. Raise alpha, or use fewer spins."
             )
-            return model, Report(n_iter, doubt)
+            return model, Report(n_iter, doubt, math.inf)
         more = "max_iter or n_chains"
         detail = f" Its moments are off by {fit.error:.2g} sampling errors (RMS)."
     doubt = (
         f"PairwiseIsing did not reach tol={tol:g} in {n_iter} iterations.{detail} "
         f"Raise {more}, or alpha."
     )
-    return model, Report(n_iter, "" if converged else doubt)
+    return model, Report(n_iter, "" if converged else doubt, gap)
 
 
 def warn_if_unlike_data(data: Data, model: Terms, sampler: Sampler, names: list[object]) -> None:

@@ -8,7 +8,8 @@ from scipy.optimize import minimize
 from dostk._runtime.progress import Progress
 from dostk._simd.arrays import Array, row_batches
 from dostk.ising._data import Data
-from dostk.ising._model import Terms, centred, covariance, inner, join, split, uncentred
+from dostk.ising._model import Terms, centred, covariance, join, split, uncentred
+from dostk.ising._penalty import Penalty
 
 
 def _loss(parameters: Array, data: Data) -> tuple[float, Array]:
@@ -35,16 +36,18 @@ def _loss(parameters: Array, data: Data) -> tuple[float, Array]:
 
 
 def fit_pseudolikelihood(
-    data: Data, alpha: float, tolerance: float, max_iter: int, progress: Progress
+    data: Data, penalty: Penalty, tolerance: float, max_iter: int, progress: Progress
 ) -> tuple[Terms, int, bool]:
     """Run L-BFGS in coordinates that whiten the spins, where it needs few iterations."""
-    moments, n_samples = data.moments.matrix, data.n_samples
+    moments, alpha = data.moments.matrix, penalty.alpha
+    # Each coupling is in two of the conditionals, so its penalty counts twice too.
+    penalty = penalty._replace(firmness=join(2 * penalty.firmness, penalty.firmness.diagonal()))
     n, means = len(moments), moments.diagonal()
     variances, axes = np.linalg.eigh(covariance(moments))
     variances = np.maximum(variances, 0) + n * alpha + 1e-4
     pair_scales = np.sqrt((variances + variances[:, None]) * variances.mean() / 2)
     field_scales = np.sqrt(1 - means**2 + alpha + 1e-4)
-    start = np.diag(np.arctanh(means * n_samples / (n_samples + 1)))
+    start = penalty.centre()
     error = np.inf
 
     def parameters_at(point: Array) -> Array:
@@ -53,12 +56,12 @@ def fit_pseudolikelihood(
 
     def objective(point: Array) -> tuple[float, Array]:
         nonlocal error
-        parameters = parameters_at(point)
-        loss, gradient = _loss(parameters, data)
-        pairs, singles = split(centred(gradient + alpha * parameters, means))
+        model = Terms(parameters_at(point), np.zeros(0))
+        loss, gradient = _loss(model.matrix, data)
+        pairs, singles = split(centred(gradient + penalty.gradient(model).matrix, means))
         slope = np.append(singles / field_scales, axes.T @ pairs @ axes / pair_scales / 2)
         error = float(np.sqrt(np.mean(slope**2)))
-        return loss + alpha / 2 * inner(parameters, parameters), slope
+        return loss + penalty.value(model), slope
 
     def check(intermediate_result: Any) -> None:
         progress.update(

@@ -14,6 +14,8 @@ TITLES = {
     "kl_hfm": "divergence from the HFM, per unit",
     "kl_hfm_sorted": "divergence from the HFM (sorted), per unit",
     "g_sorted": "g (sorted)",
+    "g_sorted_in_sample": "g (sorted, in sample)",
+    "critical_distance_sorted_in_sample": "distance from criticality (sorted, in sample)",
     "critical_distance": "distance from criticality",
     "critical_distance_sorted": "distance from criticality (sorted)",
     "unique_share": "share of unique rows",
@@ -98,7 +100,7 @@ class LayerReportDisplay:
                     axes.plot(
                         layers[doubtful], values[doubtful], "o", ms=5, mfc="white", c=style["color"]
                     )
-            if name in ("g", "g_sorted"):
+            if name.partition("_")[0] == "g":
                 axes.axhline(np.log(2), color="k", linewidth=0.8, label="ln 2")
             axes.set(xlabel="layer", ylabel=TITLES.get(name, name.replace("_", " ")))
             whole_ticks(axes.xaxis)

@@ -94,12 +94,18 @@ def anneal_from(
 
 
 def starting_states(layer: Layer, anchors: Array, count: int, rng: np.random.Generator) -> Array:
-    """Return visible states: exact draws if a side is small, or else those of training chains."""
+    """Return visible states: exact draws if a side is small, or else below the anchors."""
     n_visible, n_hidden = layer.weights.shape
     if min(n_visible, n_hidden) > MAX_EXACT_UNITS:
         if anchors.shape[1] != n_hidden:  # the weights were replaced by hand
             anchors = rng.random((count, n_hidden)) < 0.5
         return layer.reversed().draw_up(anchors[rng.permutation(count) % len(anchors)], rng)
+    return exact_draws(layer, count, rng)
+
+
+def exact_draws(layer: Layer, count: int, rng: np.random.Generator) -> Array:
+    """Return visible states, by listing all states of the smaller side."""
+    n_visible, n_hidden = layer.weights.shape
     small = layer if n_visible <= n_hidden else layer.reversed()
     chances = softmax(small.log_weights_of_all())
     states = states_of(rng.choice(len(chances), count, p=chances), min(n_visible, n_hidden))

@@ -38,7 +38,7 @@ def draw_visible(
     rng: np.random.Generator,
     n_jobs: int | None,
 ) -> Array:
-    """``anchors`` are the hidden states of the chains of training."""
+    """``anchors`` are hidden states of rows of the data, or of the chains of training."""
     starts = starting_states(layer, anchors, count, rng)
     if min(layer.weights.shape) > MAX_EXACT_UNITS:
         shares = np.linspace(0, 1, N_PILOTS // 2)[:, None]
@@ -55,6 +55,31 @@ def draw_visible(
     return run_gibbs(layer, starts, n_steps, rng, n_jobs)
 
 
+def effective_size(weights: Array) -> float:
+    """Return the independent draws that weighted ones are worth; the weights sum to 1."""
+    return float(1 / np.sum(weights**2))
+
+
+def annealed_draws(
+    layer: Layer,
+    mixture: Mixture,
+    count: int,
+    n_temperatures: int,
+    rng: np.random.Generator,
+    n_jobs: int | None,
+) -> tuple[Array, Array]:
+    """Anneal ``count`` chains or more, some from each component. Return states and log weights."""
+    n_groups = np.ceil(softmax(mixture.log_shares) * count / TILE).astype(int)
+    mixture = mixture._replace(log_shares=np.log(n_groups / n_groups.sum()))
+    components = np.repeat(np.arange(len(n_groups)), n_groups * TILE)
+    starts, betas = mixture.draw(components, rng), np.linspace(0, 1, n_temperatures + 1)
+    states, log_weights = anneal_from(
+        layer, starts, mixture.logits[components[::TILE]], betas, rng, n_jobs
+    )
+    claims = mixture.traced(components, states).log_claim(states, components)
+    return states, log_weights + mixture.log_normalisers[components] + claims
+
+
 def _resampled(
     layer: Layer,
     mixture: Mixture,
@@ -63,24 +88,16 @@ def _resampled(
     rng: np.random.Generator,
     n_jobs: int | None,
 ) -> Array:
-    """Anneal chains from each of the mixture's components, and draw them by their weights."""
+    """Anneal ever more slowly, and draw among the chains by their weights."""
     size = int(np.clip(POOL_PER_ROW * count, LEAST_POOL, LARGEST_POOL))
-    n_groups = np.ceil(softmax(mixture.log_shares) * size / TILE).astype(int)
-    mixture = mixture._replace(log_shares=np.log(n_groups / n_groups.sum()))
-    components = np.repeat(np.arange(len(n_groups)), n_groups * TILE)
     cost = step_cost(layer.weights.shape)
     work = max(LEAST_WORK, WORK_IN_RUNS * n_steps * cost * round_up(count, TILE) // TILE)
-    most = max(work // (cost * n_groups.sum()), 1)
+    most = max(work // (cost * (size // TILE + len(mixture.logits) // 2)), 1)
     length = min(FIRST_TEMPERATURES, most)
     while True:
-        starts, betas = mixture.draw(components, rng), np.linspace(0, 1, length + 1)
-        states, log_weights = anneal_from(
-            layer, starts, mixture.logits[components[::TILE]], betas, rng, n_jobs
-        )
-        claims = mixture.traced(components, states).log_claim(states, components)
-        log_weights += mixture.log_normalisers[components] + claims
+        states, log_weights = annealed_draws(layer, mixture, size, length, rng, n_jobs)
         weights = softmax(log_weights)
-        effective = 1 / np.sum(weights**2)
+        effective = effective_size(weights)
         if effective >= LEAST_EFFECTIVE * min(len(weights), max(size, count)) or 4 * length > most:
             break
         length *= 4

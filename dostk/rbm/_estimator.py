@@ -20,10 +20,13 @@ from dostk._simd.arrays import Array, row_batches
 from dostk._simd.streams import RandomState, drawing_generator, make_generator
 from dostk._validation import checks
 from dostk._validation.fitting import all_or_nothing
+from dostk._validation.warning import warn
+from dostk.exceptions import FileWarning
+from dostk.rbm._balance import Effort, compare, most_rows
 from dostk.rbm._bound import Bound
 from dostk.rbm._chains import log_partition
 from dostk.rbm._drawing import draw_visible
-from dostk.rbm._health import warn_of_collapse, warn_of_divergence
+from dostk.rbm._health import has_blown_up, warn_of_collapse, warn_of_divergence, warn_of_imbalance
 from dostk.rbm._layer import Layer
 from dostk.rbm._training import Inputs, RbmState, Settings, StackState, Training
 
@@ -32,6 +35,7 @@ MAX_LAYER_WEIGHTS = 2 * 10**8
 MAX_BATCH_SIZE = 16_384
 MAX_BATCH_VALUES = 10**8
 MAX_GIBBS_STEPS = 10_000
+MOST_ANCHORS = 1024
 AUTO_EPOCHS = 200
 AUTO_UPDATES = (2000, 20_000)
 
@@ -39,21 +43,24 @@ AUTO_UPDATES = (2000, 20_000)
 @stored(
     "StackedRBM",
     "coefs_ visible_biases_ hidden_biases_ learning_curves_ n_updates_ resumed_from_step_",
-    "_progress _n_features_out _coding _seed _cache",
+    "_progress _recent _pending _n_features_out _coding _seed _cache",
 )
 class StackedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryDensity):
     """A deep belief network: restricted Boltzmann machines trained one on top of another.
 
     Each layer has ``ln p(v, h) = v W h + b . v + c . h - ln Z`` with units that are 0 or 1. It is
     trained on the layer below by contrastive divergence, on shuffled batches, at a rate that falls
-    linearly to zero. A ``ConvergenceWarning`` names any layer that has collapsed or diverged.
+    linearly to zero. A ``ConvergenceWarning`` names any layer that has collapsed or diverged, and
+    a top layer whose own samples could not be shown to have the data's clusters in their shares.
 
     Parameters
     ----------
     hidden_layer_sizes : tuple of int, default=(256, 64)
         The width of each layer.
-    method : {"pcd", "cd"}, default="pcd"
-        Persistent chains, or chains restarted from each batch.
+    method : {"balanced", "pcd", "cd"}, default="balanced"
+        "pcd" is the thesis's plain training, with persistent chains, and "cd" restarts the chains
+        from each batch. Both can lose whole clusters of the data. "balanced" is "pcd" with chains
+        that jump between clusters, and a last correction of the top layer's visible biases.
     n_gibbs_steps : int, default=10
         The k of CD-k and PCD-k.
     learning_rate : float, default=0.05
@@ -86,8 +93,8 @@ class StackedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryDensit
     ----------
     coefs_ : list of ndarray of shape (n_below, n_above)
         The weights W of each layer.
-    visible_biases_, hidden_biases_ : list of ndarray
-        The biases b and c of each layer, for uncentred units.
+    hidden_biases_ : list of ndarray
+        The biases c of each layer, for uncentred units.
     learning_curves_ : list of ndarray of shape (n_points, 2)
         For each layer, the updates made and the mean squared error of reconstructing a fixed
         batch. It shows trouble, but is no measure of likelihood.
@@ -108,11 +115,14 @@ class StackedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryDensit
     ((1797, 12), (5, 64))
     """
 
+    _recent: Array | None = None  # the first layer's hidden states for the rows seen last
+    _pending = False  # whether the model has yet to be compared with those
+
     def __init__(
         self,
         hidden_layer_sizes: tuple[int, ...] = (256, 64),
         *,
-        method: str = "pcd",
+        method: str = "balanced",
         n_gibbs_steps: int = 10,
         learning_rate: float = 0.05,
         batch_size: int = 64,
@@ -164,13 +174,14 @@ class StackedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryDensit
         """
         check_checkpointing(self.checkpoint_dir, self.random_state)
         self._train(X, checks.check_flag("warm_start", self.warm_start), online=False)
-        for depth, rbm in enumerate(self._states()):
-            warn_of_collapse(depth, rbm)
         return self
 
     @all_or_nothing
     def partial_fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Pass over ``X`` once per layer, in batches of ``batch_size``, at a constant rate.
+
+        The comparison with the data, which ends a ``fit``, waits until samples, scores or
+        ``visible_biases_`` are asked for. It then takes the last 4,096 rows as the data.
 
         Parameters
         ----------
@@ -191,7 +202,7 @@ class StackedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryDensit
         sizes = checks.check_sizes("hidden_layer_sizes", self.hidden_layer_sizes)
         if not sizes:
             raise ValueError("hidden_layer_sizes must name at least one layer, got ().")
-        checks.check_option("method", self.method, ("pcd", "cd"))
+        checks.check_option("method", self.method, ("balanced", "pcd", "cd"))
         checks.check_option("propagate", self.propagate, ("sample", "mean"))
         batch_size = checks.check_int("batch_size", self.batch_size, 1, MAX_BATCH_SIZE)
         widths = shape[1], *sizes
@@ -217,7 +228,8 @@ class StackedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryDensit
         return Settings(
             sizes=sizes,
             n_updates=(per_epoch,) * len(sizes) if online else counts,
-            persistent=self.method == "pcd",
+            persistent=self.method != "cd",
+            jumps=self.method == "balanced",
             n_gibbs_steps=checks.check_int("n_gibbs_steps", self.n_gibbs_steps, 1, MAX_GIBBS_STEPS),
             learning_rate=checks.check_real(
                 "learning_rate", self.learning_rate, 0, 1e6, strict=True
@@ -244,9 +256,7 @@ class StackedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryDensit
         data = Inputs.collect(rows.batches(), rows.shape, rows.threshold is None)
         state, checkpoint = StackState(list(old)), None
         if self.checkpoint_dir is not None and not online:
-            start = [array for rbm in old for array in rbm.layer()]
-            key = fingerprint(*data, settings, *start, [rbm.curve for rbm in old])
-            checkpoint = Checkpoint(self.checkpoint_dir, "rbm", key)
+            checkpoint, settings = _find_checkpoint(self.checkpoint_dir, data, settings, old)
             state = checkpoint.read() or state
         resumed_from = sum(settings.n_updates[: state.depth]) + state.n_done
         with (
@@ -270,12 +280,57 @@ class StackedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryDensit
         self._remember(rows if not (old and online) else None)
         for depth, rbm in enumerate(layers):
             warn_of_divergence(depth, rbm, fresh=not old)
+            if not online:
+                warn_of_collapse(depth, rbm)
+        self._end_training(rows, settings, bool(old))
+
+    def _end_training(self, rows: BinaryRows, settings: Settings, warm: bool) -> None:
+        """Keep some rows' hidden states, and compare the model with the rows unless online."""
+        layers, rng = self._layers(), np.random.default_rng([settings.seed, 4])
+        effort = Effort.after(layers, settings.n_updates, settings.n_gibbs_steps, self.n_jobs)
+        count = most_rows(layers) if settings.online else effort.n_rows
+        values = rows.take(rng.permutation(rows.shape[0])[:count])
+        recent = layers[0].draw_up(values, rng)
+        if settings.online and warm and self._recent is not None:
+            recent = np.concatenate([recent, self._recent])[:count]
+        self._recent, self._pending = recent, settings.online
+        if not settings.online:
+            means = None if settings.propagate_means else self._progress[-1]["visible_centres"]
+            self.visible_biases_ = self._compared(values, means, settings.jumps, effort, rng)
+
+    def _compared(
+        self, rows: Array, means: Array | None, mend: bool, effort: Effort, rng: np.random.Generator
+    ) -> list[Array]:
+        """Return the visible biases that a comparison with these rows leads to."""
+        *lower, top = states = self._states()
+        if any(has_blown_up(rbm) for rbm in states):  # and said so
+            return [rbm.visible_biases for rbm in states]
+        found = compare(self._layers(), rows, means, mend, effort, rng)
+        warn_of_imbalance(len(lower), top, found, mend)
+        return [*(rbm.visible_biases for rbm in lower), found.visible_biases.astype(np.float32)]
+
+    @property
+    def visible_biases_(self) -> list[Array]:
+        """The biases b of each layer, for uncentred units."""
+        check_is_fitted(self)
+        if not self._pending or self._recent is None:
+            return vars(self)["visible_biases_"]
+        if "visible_biases" not in self._cache:
+            layers, rng = self._layers(), np.random.default_rng(self._seed)
+            effort = Effort.after(layers, self.n_updates_, self.n_gibbs_steps, self.n_jobs)
+            rows, mend = layers[0].reversed().up(self._recent), self.method == "balanced"
+            self._cache["visible_biases"] = self._compared(rows, None, mend, effort, rng)
+        return self._cache["visible_biases"]
+
+    @visible_biases_.setter
+    def visible_biases_(self, biases: list[Array]) -> None:
+        self.__dict__["visible_biases_"], self._pending = biases, False
 
     def _states(self) -> list[RbmState]:
         return [
             RbmState(
                 weights=self.coefs_[depth],
-                visible_biases=self.visible_biases_[depth],
+                visible_biases=vars(self)["visible_biases_"][depth],
                 hidden_biases=self.hidden_biases_[depth],
                 curve=[(int(count), float(error)) for count, error in self.learning_curves_[depth]],
                 n_updates=self.n_updates_[depth],
@@ -284,9 +339,11 @@ class StackedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryDensit
             for depth, rest in enumerate(self._progress)
         ]
 
-    def _layers(self) -> list[Layer]:
+    def _layers(self, *, generating: bool = False) -> list[Layer]:
+        """Passes upward need no visible biases, and so do not wait for a pending comparison."""
         check_is_fitted(self, "coefs_")
-        parameters = zip(self.coefs_, self.visible_biases_, self.hidden_biases_, strict=True)
+        visible_biases = self.visible_biases_ if generating else vars(self)["visible_biases_"]
+        parameters = zip(self.coefs_, visible_biases, self.hidden_biases_, strict=True)
         return [Layer.of(*arrays) for arrays in parameters]
 
     def _read(self, X: ArrayLike) -> tuple[list[Layer], BinaryRows]:
@@ -330,7 +387,7 @@ class StackedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryDensit
         ndarray of shape (n_samples, n_features)
             Values from 0 to 1.
         """
-        layers, top = self._layers(), check_array(H, input_name="H")
+        layers, top = self._layers(generating=True), check_array(H, input_name="H")
         width = len(layers[-1].hidden_biases)
         if top.shape[1] != width or top.min() < 0 or top.max() > 1:
             raise ValueError(
@@ -374,7 +431,7 @@ class StackedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryDensit
         """Generate rows: Gibbs sampling in the top RBM, then one pass down.
 
         Each row has its own chain. If a side of the top RBM has at most 20 units, the chains
-        start in exact equilibrium. Otherwise they start where training left its own, if
+        start in exact equilibrium. Otherwise they start at the states of some of the data, if
         ``n_steps`` makes them forget that, or else from annealed states that give each mode its
         weight. If that fails too, there is a ``ConvergenceWarning``.
 
@@ -392,17 +449,26 @@ class StackedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryDensit
         ndarray of shape (n_samples, n_features)
             Binary rows, in the coding that ``fit`` saw.
         """
-        *lower, top = self._layers()
+        *lower, top = self._layers(generating=True)
         rng = self._sampling_generator(n_samples, random_state)
-        anchors, n_steps = self._progress[-1]["chains"], checks.check_int("n_steps", n_steps)
+        anchors, n_steps = self._anchors(), checks.check_int("n_steps", n_steps)
         states = draw_visible(top, anchors, n_samples, n_steps, rng, self.n_jobs)
         for layer in lower[::-1]:
             states = layer.reversed().draw_up(states, rng)
         return self._decode(states)
 
+    def _anchors(self) -> Array:
+        """Return hidden states of the top layer, from all of the data's clusters if possible."""
+        if self._recent is None or self._recent.shape[1] != len(self.hidden_biases_[0]):
+            return self._progress[-1]["chains"]
+        states, rng = self._recent[:MOST_ANCHORS], np.random.default_rng(self._seed)
+        for layer in self._layers()[1:]:
+            states = layer.draw_up(states, rng)
+        return states
+
     def _log_partition(self) -> tuple[float, float]:
-        top, anchors = self._layers()[-1], self._progress[-1]["chains"]
-        return self._cached(top, lambda rng: log_partition(top, anchors, rng, self.n_jobs))
+        top = self._layers(generating=True)[-1]
+        return self._cached(top, lambda rng: log_partition(top, self._anchors(), rng, self.n_jobs))
 
     @property
     def log_partition_(self) -> float:
@@ -436,9 +502,29 @@ class StackedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryDensit
             In nats.
         """
         layers, rows = self._read(X)
-        bound = Bound(layers)
+        bound = Bound(self._layers(generating=True))
         scores = np.concatenate([bound(values) for _, values in rows.batches(_widest(layers))])
         return np.asarray(scores - self.log_partition_)
+
+
+def _find_checkpoint(
+    folder: PathLike, data: Inputs, settings: Settings, old: list[RbmState]
+) -> tuple[Checkpoint, Settings]:
+    """Return this run's checkpoint, and the settings that it goes on with."""
+    start = [array for rbm in old for array in rbm.layer()], [rbm.curve for rbm in old]
+    present, before_jumps = (
+        Checkpoint(folder, "rbm", fingerprint(*data, shaping, *start[0], start[1]))
+        for shaping in (settings, settings[:-1])
+    )
+    if present.path.exists() or not before_jumps.path.exists():
+        return present, settings
+    if settings.jumps:
+        warn(
+            FileWarning,
+            f"The checkpoint {before_jumps.path} is from an earlier release, and goes on as it "
+            "began, with method='pcd'. Move it away to train afresh with method='balanced'.",
+        )
+    return before_jumps, settings._replace(jumps=False)
 
 
 def _widest(layers: list[Layer]) -> int:

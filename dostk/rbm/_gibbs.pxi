@@ -34,6 +34,7 @@ cdef struct Worker:
     uint64_t* transposed
     float* sums  # (64, 64): one block of the gradient
     int32_t* terms  # (rows, 32): the rounded terms of one tile
+    float* mixture  # (hidden unit, 64): the components from which jumps are proposed
 
 
 cdef enum Keep:

@@ -56,7 +56,7 @@ cdef class Machine:
     cdef int n_workers
     cdef tuple sides, sizes
     cdef uint8_t[::1] lists
-    cdef float[:, ::1] sums
+    cdef float[:, ::1] sums, mixture
     cdef int32_t[:, ::1] terms, rounded
     cdef uint64_t[:, ::1] transposed
 
@@ -73,12 +73,14 @@ cdef class Machine:
         n_lists = (max(rbm.visible.n_tiles, rbm.hidden.n_tiles) + 1) * rbm.half
         self.lists = aligned_zeros((n_lists * sizeof(List),), np.uint8)
         self.sums = aligned_zeros((n_workers, TILE * TILE), np.float32)
+        self.mixture = aligned_zeros((rbm.hidden.n_tiles * TILE, TILE), np.float32)
         self.terms = aligned_zeros((n_workers, 2 * rbm.half * WORDS), np.int32)
         self.transposed = np.zeros((n_workers, 2 * rbm.half * rbm.visible.n_tiles), np.uint64)
 
     cdef Worker worker(self, int number, int count):
         return Worker(number, count, &self.barrier, <List*>&self.lists[0],
-                      &self.transposed[number, 0], &self.sums[number, 0], &self.terms[number, 0])
+                      &self.transposed[number, 0], &self.sums[number, 0], &self.terms[number, 0],
+                      &self.mixture[0, 0])
 
     def round_weights(self):
         """From now on, take products in 16 bits."""
@@ -159,11 +161,11 @@ cdef class Machine:
 
     def train(self, int number, int count, const uint8_t[:, ::1] data, bint grey,
               const int64_t[:, ::1] batches, const float[::1] rates, float sliding,
-              int n_gibbs_steps, bint persistent):
+              int n_gibbs_steps, bint persistent, const uint8_t[::1] jumps=None):
         """Make one update per batch. ``count`` workers call this at once, each with its number.
 
         ``data`` is padded to a multiple of 16 columns, and holds 0/1 or, if ``grey``, 0 to 255.
-        Persistent chains go on from their hidden states.
+        Persistent chains go on from their hidden states, and first jump where ``jumps`` says so.
         """
         cdef Worker worker = self.worker(number, min(count, self.n_workers))
         cdef Rbm rbm = self.rbm
@@ -176,6 +178,8 @@ cdef class Machine:
         with nogil:
             for index in range(batches.shape[0]):
                 update.batch, update.rate = &batches[index, 0], rates[index]
+                if jumps is not None and jumps[index] and not jump_together(&rbm, &worker, &update):
+                    break
                 if not learn(&rbm, &worker, &update):
                     break
 

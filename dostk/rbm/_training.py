@@ -20,6 +20,10 @@ from dostk.rbm._layer import Layer, coin_entropy
 INITIAL_SPREAD = 0.01
 # The share of the way that the hidden centres move toward each batch's mean.
 SLIDING = 0.01
+# A jump costs about two Gibbs steps. This many come between two, times the square of the hidden
+# units over 128, since few jumps succeed in wide layers. At a rate that never falls, the clusters'
+# weights swing by as much as they can change from one jump to the next, so jumps come sooner.
+STEPS_PER_JUMP, ONLINE_STEPS_PER_JUMP = 48, 12
 CURVE_POINTS = 100
 LEAST_UPDATES_PER_POINT = 25
 PROBE_ROWS = 2000
@@ -42,6 +46,12 @@ class Settings(NamedTuple):
     propagate_means: bool
     online: bool  # one pass at a constant rate, with the chains and centres carried on
     seed: int
+    jumps: bool
+
+    def jump_period(self, n_hidden: int) -> int:
+        """Return the updates from one jump to the next."""
+        steps = ONLINE_STEPS_PER_JUMP if self.online else STEPS_PER_JUMP
+        return math.ceil(steps * math.ceil(n_hidden / (2 * TILE)) ** 2 / (self.n_gibbs_steps + 2))
 
 
 class Inputs(NamedTuple):
@@ -167,7 +177,9 @@ class Training:
         decay = 1 if settings.online else 1 - (state.n_done + np.arange(count)) / total
         rates = np.full(count, settings.learning_rate * decay, np.float32)
         inputs, sliding = self._inputs, SLIDING * settings.centered
-        arguments = (batches, rates, sliding, settings.n_gibbs_steps, settings.persistent)
+        period = settings.jump_period(rbm.weights.shape[1])
+        jumps = np.uint8(settings.jumps & ((rbm.n_updates + np.arange(count)) % period == 0))
+        arguments = (batches, rates, sliding, settings.n_gibbs_steps, settings.persistent, jumps)
         with self._crew.shift(count) as n_workers:
             try:
                 self.threads.map(

@@ -3,7 +3,7 @@
 import copy
 import math
 import warnings
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -22,6 +22,8 @@ from dostk._validation.pipelines import final_input
 from dostk._validation.warning import warn
 from dostk.exceptions import UndersampledWarning
 from dostk.hfm import HierarchicalFeatureModel
+from dostk.hfm._coupling import critical_distance
+from dostk.hfm._theory import LN2
 from dostk.ising import PairwiseIsing
 from dostk.ising._estimator import MAX_SPINS
 from dostk.ising._sampler import NOT_CROSSED
@@ -53,6 +55,7 @@ def layer_report(
     n_units: int = 10,
     n_subsets: int = 20,
     max_iter: int = 1000,
+    max_pairwise_units: int = MAX_SPINS,
     n_jobs: int | None = None,
     random_state: RandomState = None,
     verbose: int = 0,
@@ -84,6 +87,9 @@ def layer_report(
         Their number.
     max_iter : int, default=1000
         The most iterations of each pairwise fit.
+    max_pairwise_units : int, default=2000
+        Wider layers get no pairwise fit as a whole. Those of some hundred units take most of a
+        report's time.
     n_jobs : int or None, default=None
         The number of threads.
     random_state : int, RandomState, Generator or None, default=None
@@ -100,6 +106,7 @@ def layer_report(
     check_int("n_units", n_units, 1, 20)
     check_int("n_subsets", n_subsets)
     check_int("max_iter", max_iter)
+    check_int("max_pairwise_units", max_pairwise_units, n_units, MAX_SPINS)
     step = stack[-1] if isinstance(stack, Pipeline) else stack
     model = step if isinstance(step, StackedRBM) else None
     is_network = isinstance(stack, BaseEstimator) or is_torch(stack)
@@ -135,7 +142,8 @@ def layer_report(
             if model is not None:
                 inputs = states[depth - 1] if depth else model._first_inputs(X)
                 mixture = draw_from_mixture(model._layers()[depth], inputs, rng)
-            analysis = _Analysis(n_units, n_subsets, max_iter, n_jobs, rng)
+            pairwise = PairwiseIsing(max_iter=max_iter, n_jobs=n_jobs, random_state=rng)
+            analysis = _Analysis(n_units, n_subsets, pairwise, max_pairwise_units, rng)
             rows.append({"layer": depth + 1, **analysis.row(bits, mixture), **changes[depth]})
             for doubt in analysis.doubts:
                 doubts.setdefault(doubt, []).append(depth + 1)
@@ -155,6 +163,13 @@ def _plasticities(stack: StackedRBM, X: Any, other: Any) -> list[Row]:
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
+class _Measures(NamedTuple):
+    values: dict[str, float]
+    errors: dict[str, float]  # of those that have one
+    models: dict[str, Any]
+    note: str  # why the pairwise model is None, if it is
+
+
 class _Analysis:
     """The measures of one layer, and what is doubtful about them."""
 
@@ -162,12 +177,12 @@ class _Analysis:
         self,
         n_units: int,
         n_subsets: int,
-        max_iter: int,
-        n_jobs: int | None,
+        pairwise: PairwiseIsing,
+        max_pairwise_units: int,
         rng: np.random.Generator,
     ) -> None:
         self.n_units, self.n_subsets, self.rng = n_units, n_subsets, rng
-        self.pairwise = PairwiseIsing(max_iter=max_iter, n_jobs=n_jobs, random_state=rng)
+        self.pairwise, self.max_pairwise_units = pairwise, max_pairwise_units
         self.doubts: list[str] = []
 
     def row(self, bits: Array, mixture: Mixture | None) -> Row:
@@ -177,14 +192,21 @@ class _Analysis:
         # The fits' own warnings would come hundreds of times; the columns and doubts stand in.
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", UserWarning)
-            measured, models, note = self._measure(bits)
+            measured, errors, models, note = self._measure(bits)
             shuffled_bits = self.rng.permuted(bits, axis=0)
-            shuffled = self._measure(shuffled_bits)[0]
+            shuffled = self._measure(shuffled_bits)
             subsets = random_subsets(width, self.n_units, self.n_subsets, self.rng)
-            parts = [self._measure(bits[:, units])[0] for units in subsets]
+            parts = [self._measure(bits[:, units]) for units in subsets]
             for name, value in measured.items():
-                mean, se = _mean_and_error([part[name] for part in parts], width <= self.n_units)
-                row |= {name: value, f"{name}_shuffled": shuffled[name]}
+                values = [part.values[name] for part in parts]
+                mean, se = _mean_and_error(values, width <= self.n_units)
+                row |= {name: value, f"{name}_shuffled": shuffled.values[name]}
+                if name in errors:  # the subsets share their rows, so theirs do not average out
+                    se = math.hypot(se, np.mean([part.errors[name] for part in parts]))
+                    row |= {
+                        f"{name}_se": errors[name],
+                        f"{name}_shuffled_se": shuffled.errors[name],
+                    }
                 row |= {f"{name}_subset": mean, f"{name}_subset_se": se}
             pairwise = models["pairwise"]
             row |= {"pairwise_converged": not note, "pairwise_note": note}
@@ -217,8 +239,7 @@ class _Analysis:
         if any(math.isinf(row[f"g{ending}"]) for ending in GAUGES):
             self.doubts.append("g is infinite, since units are constant.")
 
-    def _measure(self, bits: Array) -> tuple[dict[str, float], dict[str, Any], str]:
-        """Return the measures, the models, and why the pairwise one is None if it is."""
+    def _measure(self, bits: Array) -> _Measures:
         counts, width = count_rows(bits), bits.shape[1]
         values = {
             "unique_share": unique_share(counts),
@@ -228,18 +249,22 @@ class _Analysis:
         }
         pairwise, note = self._fit_pairwise(bits)
         models: dict[str, Any] = {"pairwise": None if note else pairwise}
+        errors = {}
         for ending, gauge in GAUGES.items():
             models[f"hfm{ending}"] = hfm = HierarchicalFeatureModel(gauge, random_state=0).fit(bits)
-            values |= {f"g{ending}": hfm.g_, f"critical_distance{ending}": hfm.critical_distance_}
+            for kind, g in ((ending, hfm.g_), (f"{ending}_in_sample", hfm.g_in_sample_)):
+                values |= {f"g{kind}": g, f"critical_distance{kind}": critical_distance(width, g)}
+            errors[f"g{ending}"] = hfm.g_se_
+            errors[f"critical_distance{ending}"] = critical_distance(width, LN2 - hfm.g_se_)
         for name, model in models.items():
             score = math.nan if model is None else model.score(bits)
             values[f"kl_{name}"] = (-values["resolution"] - score) / width
-        return values, models, note
+        return _Measures(values, errors, models, note)
 
     def _fit_pairwise(self, bits: Array) -> tuple[PairwiseIsing, str]:
         model = copy.copy(self.pairwise)
-        if bits.shape[1] > MAX_SPINS:
-            return model, f"a pairwise model has at most {MAX_SPINS:,} units"
+        if bits.shape[1] > self.max_pairwise_units:
+            return model, f"a pairwise model gets at most {self.max_pairwise_units:,} units"
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", ConvergenceWarning)
             if model.fit(bits).converged_ and model.log_partition_se_ > LARGEST_RELIABLE_ERROR:

@@ -102,3 +102,49 @@ def test_a_failed_refit_keeps_the_old_model():
 def test_some_columns_coded_1_2_are_named():
     with pytest.warns(UserWarning, match="Columns 2-3 of X seem coded 1/2"):
         HierarchicalFeatureModel().fit(states(4) + np.array([0, 0, 1, 1]))
+
+
+def scrambled(n_rows, n_units, g, rng):
+    chances = softmax(np.maximum(np.arange(n_units + 1) - 1, 0) * (LN2 - g))
+    last, places = rng.choice(n_units + 1, (n_rows, 1), p=chances), np.arange(1, n_units + 1)
+    bits = (rng.random((n_rows, n_units)) < 0.5) & (places < last) | (places == last)
+    return bits[:, rng.permutation(n_units)] ^ (rng.random(n_units) < 0.5)
+
+
+@pytest.mark.parametrize("g", [0, 0.2, 0.4, 0.9])
+@pytest.mark.parametrize(
+    ("gauge", "shape"),
+    [
+        ("greedy", (100, 200)),
+        ("greedy", (500, 40)),
+        ("exact", (60, 7)),
+        ("magnetization", (500, 40)),
+    ],
+)
+def test_the_error_covers_the_choice_of_the_gauge(gauge, shape, g):
+    rng = np.random.default_rng(0)
+    fits = [HierarchicalFeatureModel(gauge).fit(scrambled(*shape, g, rng)) for _ in range(12)]
+    assert np.sqrt(np.mean([((fit.g_ - g) / fit.g_se_) ** 2 for fit in fits])) < 1.8  # at 1e-4
+
+
+def test_the_error_is_small_where_the_rows_fix_the_gauge():
+    model = HierarchicalFeatureModel().fit(scrambled(1000, 30, 0.6, np.random.default_rng(0)))
+    assert model.g_se_ < 1.2 / np.sqrt(1000 * hfm.energy_variance(30, 0.6))
+
+
+def test_the_thesis_estimate_is_the_maximum_of_the_likelihood():
+    X = np.random.default_rng(0).random((100, 12)) < 0.5
+    model = HierarchicalFeatureModel().fit(X)
+    energies = hfm_energies(model.transform(X))
+    assert hfm.mean_energy(12, model.g_in_sample_) == pytest.approx(energies.mean())
+    truth = -model.g_in_sample_ * energies - hfm.log_partition(12, model.g_in_sample_)
+    np.testing.assert_allclose(model.score_samples(X), truth)
+    assert model.g_ < model.g_in_sample_ < model.g_ + model.g_se_
+
+
+@pytest.mark.parametrize(("gauge", "g"), [(None, 0.5), ("greedy", 0)])
+def test_rows_that_repeat_the_last_count_once(gauge, g):
+    rng = np.random.default_rng(0)
+    rows = [np.repeat(draw(10, g, 400, rng), 10, axis=0) for _ in range(30)]
+    fits = [HierarchicalFeatureModel(gauge).fit(X) for X in rows]
+    assert 0.5 < np.sqrt(np.mean([((fit.g_ - g) / fit.g_se_) ** 2 for fit in fits])) < 1.5

@@ -16,6 +16,7 @@ from dostk.ising._boltzmann import Boltzmann
 from dostk.ising._chains import Chains
 from dostk.ising._data import Data
 from dostk.ising._model import Terms, join, moments_of
+from dostk.ising._penalty import Penalty
 from dostk.ising._sampler import Sampler
 
 
@@ -127,7 +128,9 @@ def test_a_gap_in_the_widest_variance_fails_a_fit_only_if_it_lasts(lasts, passes
         return gap.times(sum(sweeps[:-1]) < lasts)
 
     with Threads(1, 1) as threads:
-        learner = Boltzmann(data, 0.0, Sampler(X[:1024], 1024, rng, threads))
+        learner = Boltzmann(
+            data, Penalty.of(0.0, data, None), Sampler(X[:1024], 1024, rng, threads)
+        )
         monkeypatch.setattr(learner, "gradient", gradient)
         assert (learner.check(gap.times(0), 0.7).error <= 0.7) == passes
 

@@ -9,6 +9,7 @@ from truth import states
 
 from dostk import PairwiseIsing
 from dostk.ising._model import join
+from dostk.ising._penalty import Penalty
 
 
 def compared_with_truth(X, counts):
@@ -19,11 +20,16 @@ def compared_with_truth(X, counts):
         2 * every[:, upper[0]] - 1
     )
     weights = np.ones(len(X)) if counts is None else counts
+    means = (2 * np.nan_to_num(X, nan=0.5) - 1).T @ weights / (weights @ ~np.isnan(X) + 1)
+    stiffness = Penalty.around(1, means, weights.sum()).curvature(terms.shape[1])
+    centre = np.diag(np.arctanh(means))[upper]
 
     def loss(v):
         p = softmax(terms @ v)
         completed = weights / (fits @ p) @ fits * p
-        return v @ v / 2 - weights @ np.log(fits @ p), v - (completed - weights.sum() * p) @ terms
+        pull = stiffness @ (v - centre)
+        value = pull @ (v - centre) / 2 - weights @ np.log(fits @ p)
+        return value, pull - (completed - weights.sum() * p) @ terms
 
     best = minimize(loss, np.zeros(terms.shape[1]), jac=True).x
     curvature = [

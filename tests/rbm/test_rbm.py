@@ -112,7 +112,7 @@ def test_large_weights_end_the_rounding(monkeypatch):
     for limit, rounded in ((128, True), (1.5, False)):
         monkeypatch.setattr("dostk.rbm._training.LARGEST_ROUNDED_SUM", limit)
         inputs = Inputs.collect([(slice(None), X)], X.shape, False)
-        settings = Settings((100,), (100,), True, 1, 0.5, 64, True, False, False, 0)
+        settings = Settings((100,), (100,), True, 1, 0.5, 64, True, False, False, 0, True)
         with Threads(1, 1) as threads:
             training = Training(inputs, StackState([]), settings, threads)
             while training.state.n_done < 50:
