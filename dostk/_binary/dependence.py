@@ -11,14 +11,14 @@ import numpy as np
 
 from dostk._simd.arrays import Array
 
-LEAST_BLOCKS, MOST_BLOCKS, LEAST_LENGTH = 16, 128, 8
+LEAST_BLOCKS, MOST_BLOCKS, LEAST_LENGTH = 16, 128, 2
 # Blocks double while neighbours correlate by the first figure. Beyond the second, none is too long.
 SHORT_MEMORY, ENDLESS_MEMORY = 0.1, 0.4
 SIGNIFICANT = 3.5  # standard errors
 
 SORTED = (
-    "The rows are sorted, or drift throughout. The standard errors take them as independent, which "
-    "holds if their order means nothing; for a drifting recording they are too small."
+    "The rows are sorted, or drift throughout. The standard errors are widened for that, and may "
+    "still be too small. If the order of the rows means nothing, shuffle them."
 )
 
 
@@ -53,11 +53,10 @@ def dependence(sums: Array, variances: Array) -> Dependence:
     excess = (roots - 1) / noise
     shared = excess.sum() / math.sqrt(len(roots)) > SIGNIFICANT
     outlying = excess > SIGNIFICANT + math.sqrt(math.log(len(roots)) / 2)
-    if memory > ENDLESS_MEMORY and (shared or outlying.any()):
-        return Dependence(factors, SORTED)
+    is_endless = bool(memory > ENDLESS_MEMORY and (shared or outlying.any()))
     # They are drawn toward their mean by as much of their scatter as is noise.
     trust = max(1 - (noise * roots.mean()) ** 2 / max(roots.var(), 1e-12), 0)
     pooled = ratios.mean() + trust * (ratios - ratios.mean()) if shared else 1
     found = np.where(outlying & ~shared, ratios, pooled)
     factors[varies] = np.where(found > 1, found * (1 + 2 * max(memory, 0)), 1)
-    return Dependence(factors)
+    return Dependence(factors, SORTED * is_endless)

@@ -10,6 +10,8 @@ import numpy as np
 
 from dostk._binary.dependence import blocks_of, dependence
 from dostk._simd.arrays import Array
+from dostk._validation.warning import warn
+from dostk.exceptions import UndersampledWarning
 from dostk.hfm._gauge import GAUGES, energies, greedy
 from dostk.hfm._theory import LN2, energy_variance, solve_for_g
 
@@ -55,7 +57,10 @@ def _noise(levels: Array, information: float) -> float:
     variance = max(float(levels.var()), information)
     if blocks := blocks_of(len(levels)):
         sums = np.array([[levels[block].sum()] for block in blocks], np.float64)
-        variance *= dependence(sums, np.array([blocks[0].stop * levels.var()])).factors[0]
+        factors, doubt = dependence(sums, np.array([blocks[0].stop * levels.var()]))
+        variance *= factors[0]
+        if doubt:
+            warn(UndersampledWarning, doubt)
     return math.sqrt(variance / len(levels)) / information
 
 

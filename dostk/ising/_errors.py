@@ -119,7 +119,9 @@ def serial_dependence(data: Data, missing: Array | None) -> Dependence:
     """
     n_rows, n = data.bits.shape
     blocks = blocks_of(min(n_rows, MOST_WORK_ON_ORDER // n**2))
-    if data.weights is not None or n > MOST_SPINS or not blocks:
+    weights = np.ones(n_rows) if data.weights is None else data.weights
+    is_tally = weights.max() > 1 and np.ptp(weights) > 0  # of patterns, in no order of time
+    if is_tally or n > MOST_SPINS or not blocks:
         return Dependence(np.ones(()))
     means, upper = data.moments.matrix.diagonal().astype(np.float32), np.triu_indices(n, 1)
     precision = np.linalg.inv(covariance(data.moments.matrix) + 0.01 * np.eye(n)).astype(np.float32)
@@ -127,7 +129,9 @@ def serial_dependence(data: Data, missing: Array | None) -> Dependence:
     for block in blocks:
         spins = 2 * data.bits[block].astype(np.float32) - 1 - means
         z = (spins if missing is None else spins * ~missing[block]) @ precision
-        fields, z_squared = z * (1 - (z @ means)[:, None] + z * means), z * z
+        scale = np.sqrt(weights[block, None], dtype=np.float32)
+        fields, z = scale**2 * z * (1 - (z @ means)[:, None] + z * means), scale * z
+        z_squared = z * z
         sums.append(np.append((z.T @ z)[upper], fields.sum(axis=0)))
         squares += join(z_squared.T @ z_squared, np.sum(fields**2, axis=0))
     table, length = np.array(sums), blocks[0].stop

@@ -96,12 +96,12 @@ def test_only_a_bursty_units_errors_grow():
     assert ratios[1:].max() < 1.3
 
 
-def test_sorted_rows_keep_their_errors_and_are_named():
+def test_rows_that_drift_throughout_widen_the_errors_and_are_named():
     X = np.repeat(states(2), [4000, 1000, 1000, 4000], axis=0)
     with pytest.warns(UndersampledWarning, match="sorted"):
         errors = PairwiseIsing().fit(X).couplings_se_
     shuffled = PairwiseIsing().fit(np.random.default_rng(0).permutation(X))
-    np.testing.assert_allclose(errors, shuffled.couplings_se_)
+    assert errors[0, 1] > 5 * shuffled.couplings_se_[0, 1]
 
 
 def test_errors_cover_where_boltzmann_learning_stops():
