@@ -17,7 +17,7 @@ from scipy.special import expit, logsumexp, softmax
 
 from dostk._binary.modes import Mixture
 from dostk._simd.arrays import Array
-from dostk.rbm._chains import MAX_EXACT_UNITS, TILE, exact_draws, step_cost
+from dostk.rbm._chains import MAX_EXACT_UNITS, TILE, exact_draws, run_gibbs, step_cost
 from dostk.rbm._clusters import Axes, Groups
 from dostk.rbm._drawing import annealed_draws, effective_size
 from dostk.rbm._layer import Layer, softplus
@@ -30,6 +30,7 @@ DRAWS_FOR_A_STEP, PENALTIES = 30, (1e-4, 1e-2, 0.1, 1.0)
 # A longer step is checked by new draws. It changes the odds of two equal clusters by e².
 LONGEST_LAST_STEP, MOST_ROUNDS, STEPS_TO_SHARES = 1.0, 12, 3
 MOST_SOURCES, LARGEST_LOGIT, FIRST_TEMPERATURES = 512, 5, 8
+SCOUTING_STEPS, LARGEST_GAP = 10, 0.1
 STATES_PER_STEP = 10  # that can be listed in the time of a Gibbs step
 # In units of step_cost, some 50 ms and 40 s. Training beyond an epoch of 60,000 rows buys more.
 LEAST_WORK, MOST_WORK = 5 * 10**7, 3 * 10**10
@@ -56,8 +57,12 @@ class Comparison(NamedTuple):
     visible_biases: Array  # of the top layer
     # The largest beyond two standard errors: along an axis, in standard deviations of the data, or
     # twice that in a cluster's share. For two equal clusters, these are the same.
-    gap: float
-    n_draws: float  # the independent draws that the samples are worth
+    gap: float = 0.0
+    n_draws: float = math.inf  # the independent draws that the samples are worth
+
+    @property
+    def is_off(self) -> bool:
+        return self.gap > LARGEST_GAP and self.n_draws >= DRAWS_FOR_A_STEP
 
 
 def most_rows(layers: list[Layer]) -> int:
@@ -67,23 +72,29 @@ def most_rows(layers: list[Layer]) -> int:
 
 def compare(
     layers: list[Layer],
-    rows: Array,
+    bits: Array,
     means: Array | None,
     mend: bool,
     effort: Effort,
     rng: np.random.Generator,
 ) -> Comparison:
-    """``rows`` are some of the data, and ``means`` those of the top's inputs over all, if known."""
+    """``bits`` are some of the data, and ``means`` those of the top's inputs over all, if known."""
     *lower, top = layers
-    inputs = bits = rng.random(rows.shape, np.float32) < rows
+    inputs = bits
     for layer in lower:
         inputs = layer.draw_up(inputs, rng)
     groups = Groups.of(bits, rng)
     labels = groups.group_of(bits)
     axes = Axes.of(inputs, inputs.mean(axis=0) if means is None else means, labels, groups.clusters)
     if not axes.directions.size:
-        return Comparison(top.visible_biases, 0.0, np.inf)
+        return Comparison(top.visible_biases)
 
+    # Scouts find any modes that the model has and the data lack.
+    chances = np.linspace(0, 1, TILE)[:, None]
+    scouts = top.reversed().draw_up(rng.random((TILE, top.weights.shape[1])) < chances, rng)
+    scouts = run_gibbs(top, scouts, SCOUTING_STEPS, rng, 1) > 0
+    scouts = scouts[groups.are_strays(_passed_down(lower, scouts, rng))]
+    inputs, labels = np.vstack([inputs, scouts]), np.r_[labels, np.full(len(scouts), -1)]
     draws = _Draws(inputs, Mixture.of_groups(inputs, labels), effort, rng)
     for _ in range(MOST_ROUNDS):
         states, log_weights = draws.of(top)
@@ -101,8 +112,7 @@ def compare(
             break
 
     # The likelihood is now at its highest. But a loose cluster can match a mean by changing shape.
-    for layer in lower[::-1]:
-        states = layer.reversed().draw_up(states, rng)
+    states = _passed_down(lower, states, rng)
     clusters = groups.clusters[groups.group_of(states)]
     snapped = axes.snapped(offsets, clusters)
     step, least = np.zeros(len(step)), max(n_draws / 4, DRAWS_FOR_A_STEP)
@@ -111,11 +121,18 @@ def compare(
         if effective_size(softmax(log_weights + offsets @ trial)) >= least:
             step = trial
     weights = softmax(log_weights + offsets @ step)
-    compared = np.hstack([snapped, 2 * (np.eye(len(axes.shares))[clusters] - axes.shares)])
+    ours, theirs = groups.members(states), groups.members(bits)
+    compared = np.hstack([snapped, 2 * (ours - theirs.mean(axis=0))])
     gaps = weights @ compared
     gap = np.max(np.abs(gaps) - 2 * np.sqrt(weights**2 @ (compared - gaps) ** 2))
     biases = top.visible_biases + axes.directions @ step
     return Comparison(biases, float(gap), effective_size(weights))
+
+
+def _passed_down(lower: list[Layer], states: Array, rng: np.random.Generator) -> Array:
+    for layer in lower[::-1]:
+        states = layer.reversed().draw_up(states, rng)
+    return states
 
 
 class _Draws:

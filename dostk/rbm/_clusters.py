@@ -4,6 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
+from scipy.spatial.distance import cdist
 from sklearn.linear_model import ridge_regression
 
 from dostk._binary.modes import Mixture
@@ -21,6 +22,8 @@ class Groups(NamedTuple):
 
     mixture: Mixture
     clusters: Array  # of each component
+    centres: Array
+    reaches: Array  # the distance from each centre, in bits, beyond which a row is a stray
 
     @classmethod
     def of(cls, bits: Array, rng: np.random.Generator) -> Self:
@@ -29,15 +32,33 @@ class Groups(NamedTuple):
         mixture = Mixture.fit(seen, np.ones(len(seen)), rng)
         sizes = np.bincount(mixture.log_joint(held_out).argmax(axis=1))
         kept = np.flatnonzero(sizes >= min(LEAST_MEMBERS, sizes.max()))
-        groups = cls(Mixture(mixture.log_shares[kept], mixture.logits[kept]), np.arange(len(kept)))
-        centres = _means_by(groups.group_of(seen), seen, len(kept))
-        along, labels = held_out.astype(np.float32) @ centres.T, groups.group_of(held_out)
+        mixture = Mixture(mixture.log_shares[kept], mixture.logits[kept])
+        centres = _means_by(mixture.log_joint(seen).argmax(axis=1), seen, len(kept))
+        along = held_out.astype(np.float32) @ centres.T
+        labels = mixture.log_joint(held_out).argmax(axis=1)
         # Entry (a, b) is about the rows of group a, along the line from centre b to centre a.
         along = along[np.arange(len(along)), labels, None] - along
         means = _means_by(labels, along, len(kept))
         variances = _means_by(labels, (along - means[labels]) ** 2, len(kept))
         near = means + means.T <= SEPARATION * np.sqrt((variances + variances.T) / 2)
-        return groups._replace(clusters=connected_components(near)[1])
+        clusters = connected_components(near)[1]
+        distances = np.abs(held_out - centres[labels]).sum(axis=1, keepdims=True)
+        usual = _means_by(labels, distances, len(kept))
+        spread = np.sqrt(_means_by(labels, (distances - usual[labels]) ** 2, len(kept)))
+        apart = cdist(centres, centres, "cityblock")
+        nearest = apart.min(axis=1, where=clusters[:, None] != clusters, initial=bits.shape[1] / 2)
+        margins = np.maximum(SEPARATION * spread[:, 0], nearest / 4)
+        return cls(mixture, clusters, centres, usual[:, 0] + margins)
+
+    def are_strays(self, bits: Array) -> Array:
+        """Mark rows that are in no cluster, such as blends of two."""
+        labels = self.group_of(bits)
+        return np.asarray(np.abs(bits - self.centres[labels]).sum(axis=1) > self.reaches[labels])
+
+    def members(self, bits: Array) -> Array:
+        """Return a column of 0 and 1 for each cluster, and a last one for the strays."""
+        clusters = np.where(self.are_strays(bits), -1, self.clusters[self.group_of(bits)])
+        return np.eye(self.clusters.max() + 2)[clusters]
 
     def group_of(self, bits: Array) -> Array:
         return np.asarray(self.mixture.log_joint(bits).argmax(axis=1))
@@ -54,7 +75,6 @@ class Axes(NamedTuple):
     directions: Array  # (n_inputs, n_axes); the rows have the variance 1 along each
     origin: Array  # the data's mean
     centres: Array  # (n_clusters, n_axes), from the origin
-    shares: Array  # of the clusters
 
     @classmethod
     def of(cls, inputs: Array, means: Array, labels: Array, clusters: Array) -> Self:
@@ -67,12 +87,7 @@ class Axes(NamedTuple):
         directions = slopes @ axes[spreads > 0.01].T / spreads[spreads > 0.01]
         origin = means @ directions
         centres = _means_by(clusters[labels], values @ directions - origin, clusters.max() + 1)
-        return cls(
-            directions,
-            origin,
-            centres,
-            np.bincount(clusters[labels], minlength=len(centres)) / len(labels),
-        )
+        return cls(directions, origin, centres)
 
     def offsets(self, states: Array) -> Array:
         return np.asarray(states.astype(np.float32) @ self.directions - self.origin)

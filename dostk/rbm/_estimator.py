@@ -22,7 +22,7 @@ from dostk._validation import checks
 from dostk._validation.fitting import all_or_nothing
 from dostk._validation.warning import warn
 from dostk.exceptions import FileWarning
-from dostk.rbm._balance import Effort, compare, most_rows
+from dostk.rbm._balance import Comparison, Effort, compare, most_rows
 from dostk.rbm._bound import Bound
 from dostk.rbm._chains import log_partition
 from dostk.rbm._drawing import draw_visible
@@ -43,7 +43,7 @@ AUTO_UPDATES = (2000, 20_000)
 @stored(
     "StackedRBM",
     "coefs_ visible_biases_ hidden_biases_ learning_curves_ n_updates_ resumed_from_step_",
-    "_progress _recent _pending _n_features_out _coding _seed _cache",
+    "_progress _kept _n_rows _pending _n_features_out _coding _seed _cache",
 )
 class StackedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryDensity):
     """A deep belief network: restricted Boltzmann machines trained one on top of another.
@@ -69,7 +69,8 @@ class StackedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryDensit
         The rows per update, and the number of chains.
     n_updates : int, list of int or "auto", default="auto"
         The updates for every layer, or for each. "auto" is 200 epochs, but from 2,000 to
-        20,000 updates. Narrow, deep layers may need 20,000 or more.
+        20,000 updates; if that leaves a cluster without its share, "balanced" training starts
+        again with 20,000. Narrow, deep layers may need 20,000 or more.
     centered : bool, default=True
         Whether to use the centred gradient, which trains far better.
     propagate : {"sample", "mean"}, default="sample"
@@ -115,8 +116,9 @@ class StackedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryDensit
     ((1797, 12), (5, 64))
     """
 
-    _recent: Array | None = None  # the first layer's hidden states for the rows seen last
-    _pending = False  # whether the model has yet to be compared with those
+    _kept: Array | None  # a uniform sample of the rows since the last fit began, in packed bits
+    _n_rows: int  # that it was drawn from
+    _pending: bool  # whether the model has yet to be compared with those
 
     def __init__(
         self,
@@ -181,7 +183,8 @@ class StackedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryDensit
         """Pass over ``X`` once per layer, in batches of ``batch_size``, at a constant rate.
 
         The comparison with the data, which ends a ``fit``, waits until samples, scores or
-        ``visible_biases_`` are asked for. It then takes the last 4,096 rows as the data.
+        ``visible_biases_`` are asked for. The data are then all rows since the last ``fit``
+        began, of which the estimator keeps a random 4,096.
 
         Parameters
         ----------
@@ -253,9 +256,23 @@ class StackedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryDensit
                 f"Training cannot go on from layers of widths {widths} with hidden_layer_sizes="
                 f"{settings.sizes}. Clone the estimator to start afresh."
             )
+        settings, found = self._run(rows, old, settings)
+        longest = settings._replace(n_updates=AUTO_UPDATES[1:] * len(settings.sizes))
+        may_lengthen = checks.is_auto(self.n_updates) and settings.jumps and settings != longest
+        if found.is_off and may_lengthen:
+            settings, found = self._run(rows, old, longest)
+        for depth, rbm in enumerate(self._states()):
+            warn_of_divergence(depth, rbm, fresh=not old)
+            if not online:
+                warn_of_collapse(depth, rbm)
+        warn_of_imbalance(depth, rbm, found, settings.jumps)
+
+    def _run(
+        self, rows: BinaryRows, old: list[RbmState], settings: Settings
+    ) -> tuple[Settings, Comparison]:
         data = Inputs.collect(rows.batches(), rows.shape, rows.threshold is None)
         state, checkpoint = StackState(list(old)), None
-        if self.checkpoint_dir is not None and not online:
+        if self.checkpoint_dir is not None and not settings.online:
             checkpoint, settings = _find_checkpoint(self.checkpoint_dir, data, settings, old)
             state = checkpoint.read() or state
         resumed_from = sum(settings.n_updates[: state.depth]) + state.n_done
@@ -277,49 +294,54 @@ class StackedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryDensit
         public = ("weights", "visible_biases", "hidden_biases", "curve", "n_updates")
         self._progress = [{k: v for k, v in vars(rbm).items() if k not in public} for rbm in layers]
         self._n_features_out = settings.sizes[-1]
-        self._remember(rows if not (old and online) else None)
-        for depth, rbm in enumerate(layers):
-            warn_of_divergence(depth, rbm, fresh=not old)
-            if not online:
-                warn_of_collapse(depth, rbm)
-        self._end_training(rows, settings, bool(old))
+        self._remember(rows if not (old and settings.online) else None)
+        rng = np.random.default_rng([settings.seed, 4])
+        self._keep_rows(rows, self._n_rows if old and settings.online else 0, rng)
+        if settings.online:
+            self._pending = True
+            return settings, Comparison(layers[-1].visible_biases)
+        means = None if settings.propagate_means else layers[-1].visible_centres
+        found = self._compare(means, list(settings.n_updates), settings.jumps, rng)
+        self.visible_biases_[-1] = found.visible_biases
+        return settings, found
 
-    def _end_training(self, rows: BinaryRows, settings: Settings, warm: bool) -> None:
-        """Keep some rows' hidden states, and compare the model with the rows unless online."""
-        layers, rng = self._layers(), np.random.default_rng([settings.seed, 4])
-        effort = Effort.after(layers, settings.n_updates, settings.n_gibbs_steps, self.n_jobs)
-        count = most_rows(layers) if settings.online else effort.n_rows
-        values = rows.take(rng.permutation(rows.shape[0])[:count])
-        recent = layers[0].draw_up(values, rng)
-        if settings.online and warm and self._recent is not None:
-            recent = np.concatenate([recent, self._recent])[:count]
-        self._recent, self._pending = recent, settings.online
-        if not settings.online:
-            means = None if settings.propagate_means else self._progress[-1]["visible_centres"]
-            self.visible_biases_ = self._compared(values, means, settings.jumps, effort, rng)
+    def _keep_rows(self, rows: BinaryRows, n_old: int, rng: np.random.Generator) -> None:
+        n_new, kept = rows.shape[0], []
+        count = min(most_rows(self._layers()), n_old + n_new)
+        if n_old and self._kept is not None:
+            n_kept = max(rng.binomial(count, n_old / (n_old + n_new)), count - n_new)
+            kept = [self._kept[:n_kept]]
+        values = rows.take(rng.permutation(n_new)[: count - sum(map(len, kept))])
+        kept.append(np.packbits(rng.random(values.shape, np.float32) < values, axis=1))
+        self._kept, self._n_rows = rng.permutation(np.concatenate(kept)), n_old + n_new
 
-    def _compared(
-        self, rows: Array, means: Array | None, mend: bool, effort: Effort, rng: np.random.Generator
-    ) -> list[Array]:
-        """Return the visible biases that a comparison with these rows leads to."""
-        *lower, top = states = self._states()
-        if any(has_blown_up(rbm) for rbm in states):  # and said so
-            return [rbm.visible_biases for rbm in states]
-        found = compare(self._layers(), rows, means, mend, effort, rng)
-        warn_of_imbalance(len(lower), top, found, mend)
-        return [*(rbm.visible_biases for rbm in lower), found.visible_biases.astype(np.float32)]
+    def _kept_rows(self) -> Array:
+        return np.unpackbits(np.asarray(self._kept), axis=1, count=self.n_features_in_).view(bool)
+
+    def _compare(
+        self, means: Array | None, n_updates: list[int], mend: bool, rng: np.random.Generator
+    ) -> Comparison:
+        layers = self._layers()
+        if any(has_blown_up(rbm) for rbm in self._states()):  # which has its own warning
+            return Comparison(self._states()[-1].visible_biases)
+        effort = Effort.after(layers, n_updates, self.n_gibbs_steps, self.n_jobs)
+        bits = self._kept_rows()[: None if means is None else effort.n_rows]
+        found = compare(layers, bits, means, mend, effort, rng)
+        return found._replace(visible_biases=found.visible_biases.astype(np.float32))
 
     @property
     def visible_biases_(self) -> list[Array]:
         """The biases b of each layer, for uncentred units."""
         check_is_fitted(self)
-        if not self._pending or self._recent is None:
+        if not self._pending:
             return vars(self)["visible_biases_"]
         if "visible_biases" not in self._cache:
-            layers, rng = self._layers(), np.random.default_rng(self._seed)
-            effort = Effort.after(layers, self.n_updates_, self.n_gibbs_steps, self.n_jobs)
-            rows, mend = layers[0].reversed().up(self._recent), self.method == "balanced"
-            self._cache["visible_biases"] = self._compared(rows, None, mend, effort, rng)
+            *lower, top = self._states()
+            mend = self.method == "balanced"
+            found = self._compare(None, self.n_updates_, mend, np.random.default_rng(self._seed))
+            warn_of_imbalance(len(lower), top, found, mend)
+            biases = [rbm.visible_biases for rbm in lower]
+            self._cache["visible_biases"] = [*biases, found.visible_biases]
         return self._cache["visible_biases"]
 
     @visible_biases_.setter
@@ -459,10 +481,10 @@ class StackedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryDensit
 
     def _anchors(self) -> Array:
         """Return hidden states of the top layer, from all of the data's clusters if possible."""
-        if self._recent is None or self._recent.shape[1] != len(self.hidden_biases_[0]):
+        if self._kept is None or self.n_features_in_ != len(self.coefs_[0]):
             return self._progress[-1]["chains"]
-        states, rng = self._recent[:MOST_ANCHORS], np.random.default_rng(self._seed)
-        for layer in self._layers()[1:]:
+        states, rng = self._kept_rows()[:MOST_ANCHORS], np.random.default_rng(self._seed)
+        for layer in self._layers():
             states = layer.draw_up(states, rng)
         return states
 

@@ -4,13 +4,12 @@ import numpy as np
 
 from dostk._validation.warning import warn
 from dostk.exceptions import TrainingWarning
-from dostk.rbm._balance import DRAWS_FOR_A_STEP, LEAST_DRAWS, Comparison
+from dostk.rbm._balance import LEAST_DRAWS, Comparison
 from dostk.rbm._training import RbmState
 
 # A layer has collapsed if no hidden unit tells this many nats about its input.
 LEAST_INFORMATION = 0.02
 LARGEST_WEIGHT = 50
-LARGEST_GAP = 0.1
 
 
 def warn_of_collapse(depth: int, rbm: RbmState) -> None:
@@ -41,7 +40,7 @@ def warn_of_divergence(depth: int, rbm: RbmState, fresh: bool) -> None:
 
 
 def warn_of_imbalance(depth: int, rbm: RbmState, found: Comparison, balanced: bool) -> None:
-    if found.gap > LARGEST_GAP and found.n_draws >= DRAWS_FOR_A_STEP:
+    if found.is_off:
         trouble = (
             "not given each cluster of the data its share: along one direction, the mean of the "
             f"samples is off by at least {found.gap:.2g} standard deviations of the rows"

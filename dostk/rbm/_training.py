@@ -263,13 +263,17 @@ class Training:
             layer = old.layer()
         n_chains = settings.batch_size if settings.online else min(settings.batch_size, n_rows)
         chances = layer.up(inputs.values(np.resize(self._probe, n_chains)))
+        chains = rng.random(chances.shape) < chances
+        if old is not None and settings.jumps:
+            # Only chains that are in a cluster can take its weight away, if the new data lack it.
+            chains[: n_chains // 2] = np.resize(old.chains, (n_chains // 2, shape[1]))
         return RbmState(
             weights=layer.weights.astype(np.float32),
             visible_biases=layer.visible_biases.astype(np.float32),
             hidden_biases=layer.hidden_biases.astype(np.float32),
             visible_centres=means,
             hidden_centres=chances.mean(axis=0),
-            chains=rng.random(chances.shape) < chances,
+            chains=chains,
             streams=make_rbm_streams(rng, shape),
             curve=list(old.curve) if old else [],
             n_updates=old.n_updates if old else 0,

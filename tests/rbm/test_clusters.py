@@ -24,11 +24,11 @@ TIGHT_AND_LOOSE = [0.5, 0.5], [0.02, 0.2], 150
 THREE = [0.7, 0.2, 0.1], [0.15, 0.01, 0.06], 100
 
 
-def planted(shares, flips, n_bits):
+def planted(shares, flips, n_bits, n_rows=2000):
     rng = np.random.default_rng(0)
     patterns = rng.random((len(shares), n_bits)) < 0.5
-    labels = rng.choice(len(shares), 2000, p=shares)
-    noise = rng.random((2000, n_bits)) < np.broadcast_to(flips, len(shares))[labels, None]
+    labels = rng.choice(len(shares), n_rows, p=shares)
+    noise = rng.random((n_rows, n_bits)) < np.broadcast_to(flips, len(shares))[labels, None]
     return patterns[labels] ^ noise, labels
 
 
@@ -134,6 +134,38 @@ def test_a_warm_start_and_a_few_more_rows_give_the_new_shares():
     stack.fit(X[(labels > 0) | (np.arange(len(X)) < 200)]).fit(X)
     assert worst_share(stack, X, labels) < 0.05
     assert worst_share(stack.partial_fit(X[labels == 2][:20]), X, labels) < 0.05
+
+
+def test_a_warm_start_forgets_a_cluster_that_the_new_rows_lack():
+    X, labels = planted([0.5, 0.3, 0.2], 0.05, 60, 600)
+    stack = StackedRBM((12,), warm_start=True, random_state=0).fit(X)
+    stack.set_params(n_updates=300).fit(X[labels > 0])
+    assert np.mean(nearest(stack.sample(2000, n_steps=1), X, labels) == 0) < 0.05
+
+
+def test_an_online_model_that_has_hardly_learned_says_so():
+    X, labels = planted([0.5, 0.3, 0.2], 0.05, 100)
+    stack = StackedRBM((12,), random_state=0).partial_fit(X)
+    with pytest.warns(TrainingWarning, match="not given each cluster"):
+        assert worst_share(stack, X, labels) > 0.1
+
+
+def test_rows_that_come_cluster_by_cluster_are_all_remembered():
+    X, labels = planted(*THREE, 12_000)
+    stack = StackedRBM((4,), random_state=0)
+    for batch in np.array_split(X[np.argsort(labels)], 30):
+        stack.partial_fit(batch)
+    assert_frequencies(nearest(stack._kept_rows(), X, labels), np.bincount(labels) / len(X))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("shares", "sizes"), [([0.92, 0.08], (12,)), ([0.85, 0.09, 0.06], (20, 8))]
+)
+@pytest.mark.parametrize("seed", range(3))
+def test_small_clusters_among_few_rows_get_their_shares(shares, sizes, seed):
+    X, labels = planted(shares, 0.05, 150, 500)
+    assert worst_share(StackedRBM(sizes, random_state=seed).fit(X), X, labels) < 0.05
 
 
 def test_looking_at_an_online_model_changes_nothing(tmp_path):
