@@ -22,7 +22,7 @@ foreach source : ['_simd/_cpu', 'hfm/_search', 'networks/_quantize', 'sampling/_
   )
 endforeach
 
-# FOLDER/NAME.pyx is built once per instruction set, as _simd/FOLDER_NAME_SET.
+# FOLDER/NAME.pyx is translated to C once, and compiled once per instruction set, as _simd/FOLDER_NAME_SET.
 vector_sources = [
   'ising/_kernels',
   'networks/_general/_kernels',
@@ -34,17 +34,28 @@ vector_sources = [
   'systems/_pairwise',
 ]
 foreach source : vector_sources
+  stem = source.underscorify()
+  translated = custom_target(
+    input: source + '.pyx',
+    output: stem + '.c',
+    depfile: stem + '.c.dep',
+    command: [
+      cython, cython_options, '--fast-fail', '--depfile',
+      '-I', meson.current_source_dir() / 'sampling' / '_lanes',
+      '--module-name', 'dostk._simd.' + stem,
+      '@INPUT@', '-o', '@OUTPUT@',
+    ],
+  )
   foreach set, flags : instruction_sets
-    name = '@0@_@1@'.format(source.underscorify(), set)
+    name = '@0@_@1@'.format(stem, set)
     py.extension_module(
       name,
-      fs.copyfile(source + '.pyx', name + '.pyx'),
-      cython_args: [
-        '-I', meson.current_source_dir() / fs.parent(source),
-        '-I', meson.current_source_dir() / 'sampling' / '_lanes',
-      ],
+      translated,
       # A vector passed to a function that is not inlined takes a detour through memory.
-      c_args: flags + ['-DCYTHON_INLINE=inline __attribute__((always_inline))'],
+      c_args: flags + [
+        '-DCYTHON_INLINE=inline __attribute__((always_inline))',
+        '-DPyInit_@0@=PyInit_@1@'.format(stem, name),
+      ],
       include_directories: include_directories('_simd', fs.parent(source)),
       install: true,
       subdir: 'dostk' / '_simd',
