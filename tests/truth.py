@@ -73,11 +73,13 @@ def assert_calibrated(scores):
     """Check the z-scores of independent runs, each from its lowest level to its highest.
 
     With 32 walkers, z follows Student's t with 31 degrees: |z| > 6 has a chance of 1e-6. The ends
-    are few among all levels and the likeliest to be off, so their means are held to 3.3 errors.
+    are few among all levels and the likeliest to be off. So each end is tested by itself too: its
+    mean to 3.3 errors, and its mean square by Fisher's F at the level 1e-4.
     """
     for end in (0, -1):
         ends = [run[end] for run in scores if len(run)]
         assert abs(np.mean(ends)) < 3.3 / np.sqrt(len(ends))
+        assert np.mean(np.square(ends)) < stats.f.isf(1e-4, len(ends), 31 * len(ends))
     scores = np.concatenate(scores)
     assert 0.7 < np.sqrt(np.mean(scores**2)) < 1.3
     assert np.abs(scores).max() < 6

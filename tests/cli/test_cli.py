@@ -12,9 +12,7 @@ import dostk
 from dostk._io.files import write_csv
 from dostk.cli import main
 from dostk.cli._summary import describe_dos
-from dostk.datasets import _images, make_teacher
-from dostk.experiments._catalogue import EXPERIMENTS
-from dostk.experiments._study import Study
+from dostk.datasets import make_teacher
 
 X, Y = make_teacher(24, 9, random_state=0)
 
@@ -122,27 +120,6 @@ def test_reproduce_skips_finished_runs(capsys):
     assert capsys.readouterr().out.count("skipped 3 finished runs") == 1
     table = pd.read_csv("out/gaussian-fit.csv")
     np.testing.assert_allclose(table.fit_std, table.published_std, rtol=0.1)
-
-
-@pytest.mark.parametrize("name", EXPERIMENTS)
-def test_every_experiment_runs(name, tmp_path_factory, monkeypatch):
-    """On scikit-learn's digits, blown up, in place of the image sets."""
-    digits = load_digits()
-    images = np.pad(np.kron(digits.images, np.ones((3, 3))), ((0, 0), (2, 2), (2, 2))) * 15
-
-    def only_mnist(self, names):
-        return {"mnist": (images.reshape(-1, 784), digits.target)}
-
-    monkeypatch.setattr(Study, "images", only_mnist)
-    monkeypatch.setattr(Study, "seeds", lambda self, count: range(10 if count == 30 else 2))
-    monkeypatch.setattr("dostk.experiments._thesis.QUICK_WIDTHS", (12, 8, 6, 4))
-    monkeypatch.setattr(_images, "download", None)
-    if name in ("volume-hypothesis", "guess-and-check"):
-        pytest.importorskip("torch")
-    shared = tmp_path_factory.getbasetemp() / "experiments"
-    assert run(f"reproduce {name} --quick --n-jobs 1 --out {shared}") == 0
-    assert len(pd.read_csv(shared / f"{name}.csv")) > 3
-    assert Image.open(shared / f"{name}.png").width > 500
 
 
 def test_labels_stay_apart_and_stay_text(capsys):

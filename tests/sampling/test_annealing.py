@@ -62,7 +62,6 @@ def test_errors_are_calibrated(problem):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("tol", [0.3, 2])
 @pytest.mark.parametrize(
     "problem",
     [
@@ -71,35 +70,40 @@ def test_errors_are_calibrated(problem):
         partial(known.lattice, side=22),
     ],
 )
-def test_errors_are_calibrated_300_nats_down(problem, tol):
-    scores = [known.annealed_scores(problem, seed, tol, n_jobs=2) for seed in range(8)]
+def test_errors_are_calibrated_300_nats_down(problem):
     assert problem(0)[2][0] < -290
-    # The levels of a deep run err together, so a run counts as about two draws of z.
-    assert abs(np.mean([run[0] for run in scores])) < 3.3 / np.sqrt(8)
-    assert abs(np.sqrt(np.mean(np.concatenate(scores) ** 2)) - 1) < 3.3 / np.sqrt(2 * 16)
+    # The levels of a deep run err together, so it takes 32 runs to hold the RMS z to 1 ± 0.3.
+    tols = 8 * [0.3] + 24 * [2]
+    scores = [known.annealed_scores(problem, *case, n_jobs=2) for case in enumerate(tols)]
+    assert_calibrated(scores)
+    assert abs(np.mean([run[0] for run in scores[:8]])) < 3.3 / np.sqrt(8)
 
 
 @pytest.mark.parametrize("name", OPTIONS)
 def test_each_option_against_enumeration(name):
-    levels, thermal, n_converged = [], [], 0
+    n_converged = 0
     for seed in range(4):
         X, y, given, weights, options = problem(name, seed)
         truth = energies(X, y, every_network(X, y.max() + 1, options), options, weights)
         model = Annealed(tol=1, max_steps=2 * 10**7, random_state=seed, **options)
-        # Among so few networks, the best can be isolated. Then the run must say so.
-        with warnings.catch_warnings(action="ignore", category=NotConvergedWarning):
-            if not model.fit(X, y, given).converged_:
-                continue
-        n_converged += 1
-        levels.append(z_scores(model.dos_, counts_on(model.dos_, truth)))
-        thermal.append(thermal_scores(model.dos_, truth, [0.5, 2]))
+        # Among so few networks, the best can be isolated. Then the run must say so, and whatever
+        # still has an error bar must be right.
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", NotConvergedWarning)
+            dos = model.fit(X, y, given).dos_
+        assert model.converged_ != any(each.category is NotConvergedWarning for each in caught)
+        n_converged += model.converged_
+        counts = counts_on(dos, truth)
+        if not model.converged_:
+            counts = counts * np.isfinite(dos.entropy)
+        assert np.abs(z_scores(dos, counts)).max() < 6
+        assert np.abs(thermal_scores(dos, truth, [0.5, 2])).max() < 6
         lowest = model.energy_of(model.coefs_ + model.intercepts_)
         assert (
             model.dos_.energies[np.abs(model.dos_.energies - lowest).argmin()]
             == model.dos_.min_energy
         )
     assert n_converged >= 2
-    assert np.abs(np.concatenate(levels + thermal)).max() < 6
 
 
 def test_a_gaussian_loss_agrees_with_the_flat_histogram_down_to_the_floor():
@@ -135,7 +139,7 @@ def test_potts_models_rbms_and_own_energies():
         dos = AnnealedSystem(tol=1, random_state=0).fit(system).dos_
         assert np.abs(z_scores(dos, counts_on(dos, potts.energy(colourings)))).max() < 5
     bits = np.repeat(np.random.default_rng(0).random((200, 3)) < 0.5, 3, axis=1)
-    stack = StackedRBM((4,), n_updates=2000, random_state=0).fit(bits)
+    stack = StackedRBM((4,), random_state=0).fit(bits)
     state = AnnealedSystem(tol=0.3, random_state=0).fit(stack).dos_.thermodynamics(1)
     assert abs(state.log_partition - stack.log_partition_) < 5 * state.log_partition_se
 

@@ -1,5 +1,7 @@
 """Are the curves right, and do the error bars mean what they say?"""
 
+from collections import defaultdict
+
 import numpy as np
 import pytest
 from scipy.linalg import block_diag
@@ -12,32 +14,43 @@ from dostk.datasets import fetch_fashion_mnist, make_teacher, select_classes
 pytestmark = pytest.mark.usefixtures("unaided")
 
 
-def test_perceptrons_against_enumeration():
+@pytest.mark.parametrize("kind", KINDS)
+def test_perceptrons_against_enumeration(kind):
     rng, scores = np.random.default_rng(0), []
-    for seed, n_features in enumerate([*rng.integers(8, 25, 38), 27, 30]):
+    for seed, n_features in enumerate([*rng.integers(8, 23, 23), 27]):
         n_rows = rng.integers(10, 40)
-        X = make_rows(KINDS[seed % 5], n_rows, n_features, rng)
+        X = make_rows(kind, n_rows, n_features, rng)
         y = make_labels(n_rows, 2, rng) if seed % 2 else X @ rng.choice([-1, 1], n_features) > 1e-9
         counts = ExactDoS(n_jobs=2).fit(X, y).dos_.counts
         model = WangLandauDoS(random_state=seed).fit(X, y)
         assert np.nanmax(model.dos_.entropy_se) <= 0.05
         scores.append(z_scores(model.dos_, counts))
     assert_calibrated(scores)
-    with pytest.raises(AssertionError):
-        assert_calibrated([run - (np.arange(len(run)) == 0) for run in scores])
 
 
-@pytest.mark.parametrize(
-    ("n_features", "hidden", "n_classes"),
-    [(5, (3,), 2), (3, (3,), 3), (4, (4,), 2), (3, (3, 2), 2), (3, (2, 2), 3), (6, (), 3)],
-)
-def test_deeper_networks_against_enumeration(n_features, hidden, n_classes):
-    rng, scores = np.random.default_rng(1), []
-    for seed in range(20):
-        X, y = make_rows(KINDS[seed % 5], 16, n_features, rng), make_labels(16, n_classes, rng)
-        counts = ExactDoS(hidden).fit(X, y).dos_.counts
-        scores.append(z_scores(WangLandauDoS(hidden, random_state=seed).fit(X, y).dos_, counts))
+@pytest.mark.parametrize(("shift", "factor"), [(1, 1), (0, 2.2)])
+def test_the_check_notices_a_fault_in_the_lowest_level_alone(shift, factor):
+    scores = np.random.default_rng(0).normal(size=(24, 30))
     assert_calibrated(scores)
+    scores[:, 0] = factor * scores[:, 0] / scores[:, 0].std() - shift
+    with pytest.raises(AssertionError):
+        assert_calibrated(scores)
+
+
+def test_deeper_networks_against_enumeration():
+    """Each architecture by itself, and each kind of rows by itself."""
+    shapes = [(5, (3,), 2), (3, (3,), 3), (4, (4,), 2), (3, (3, 2), 2), (3, (2, 2), 3), (6, (), 3)]
+    groups = defaultdict(list)
+    for n_features, hidden, n_classes in shapes:
+        rng = np.random.default_rng(1)
+        for seed, kind in enumerate(4 * list(KINDS)):
+            X, y = make_rows(kind, 16, n_features, rng), make_labels(16, n_classes, rng)
+            dos = WangLandauDoS(hidden, random_state=seed).fit(X, y).dos_
+            scores = z_scores(dos, ExactDoS(hidden).fit(X, y).dos_.counts)
+            groups[kind].append(scores)
+            groups[n_features, hidden, n_classes].append(scores)
+    for scores in groups.values():
+        assert_calibrated(scores)
 
 
 @pytest.mark.parametrize(("n", "tol"), [(51, 0.1), pytest.param(101, 0.25, marks=pytest.mark.slow)])
