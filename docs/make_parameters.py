@@ -16,22 +16,32 @@ Made from the docstrings by `python docs/make_parameters.py`. For attributes, me
 """
 
 
-def table(name):
+def table(name, earlier):
+    """``earlier`` has the section in which each row first stood."""
     thing = dostk
     for part in name.split("."):
         thing = getattr(thing, part)
     section = re.search(r"Parameters\n-+\n(.*?)(\n\n\w[\w ]*\n---|\Z)", inspect.getdoc(thing), re.S)
     lines = ["", f"## {part}", "", "| Parameter | Takes | Meaning |", "|---|---|---|"]
+    shared = {}
     for entry in re.split(r"\n(?=\S)", section[1]):
         head, _, meaning = entry.replace("|", r"\|").partition("\n")
         names, _, kind = head.partition(" : ")
         meaning = re.sub(r":\w+:`~?", "`", " ".join(meaning.split())).replace("``", "`")
-        lines.append(f"| `{names.replace(', ', '`, `')}` | {kind} | {meaning} |")
+        names = f"`{names.replace(', ', '`, `')}`"
+        first = earlier.setdefault(row := f"| {names} | {kind} | {meaning} |", part)
+        if first == part:
+            lines.append(row)
+        else:
+            shared.setdefault(first, []).append(names)
+    for first, names in shared.items():
+        lines += ["", f"As for [{first}](#{first.lower()}): {', '.join(names)}."]
     return "\n".join(lines) + "\n"
 
 
 def page():
-    return INTRODUCTION + "".join(map(table, NAMES.split()))
+    earlier = {}
+    return INTRODUCTION + "".join(table(name, earlier) for name in NAMES.split())
 
 
 if __name__ == "__main__":

@@ -9,8 +9,10 @@ if _find_spec("dostk._simd._cpu") is None:
         "as 'pytest', not as 'python -m pytest'."
     )
 
-from dostk import _moved, datasets, exceptions, networks, representation, systems, theory
+from dostk import datasets, exceptions, networks, representation, systems, theory
+from dostk._io import old_pickles as _old_pickles
 from dostk._io.archive import load, save
+from dostk._io.schema import unpickled as unpickled
 from dostk._runtime.config import __version__, show_config
 from dostk.dos import (
     ClassicSchedule,
@@ -28,7 +30,7 @@ from dostk.ising import PairwiseIsing
 from dostk.preprocessing import GaussianClone, GlobalScaler, ImageResizer
 from dostk.rbm import StackedRBM
 
-_moved.register()
+_old_pickles.register()
 
 __all__ = [
     "ClassicSchedule",

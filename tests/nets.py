@@ -5,7 +5,8 @@ import itertools
 import numpy as np
 from scipy.special import logsumexp
 
-from dostk.networks import Conv2d, Dense, MaxPool2d
+from dostk.networks import Conv2d, Dense, MaxPool2d, Network
+from dostk.networks._architecture import Architecture
 
 
 def layers_of(options):
@@ -88,3 +89,8 @@ def flat_weights(network, options):
         scaling = options.get("intercept_scaling", 1.0)
         units = [np.c_[w, b / scaling] for w, b in zip(units, network[n_layers:], strict=True)]
     return np.concatenate([w.ravel() for w in units])
+
+
+def sign_architecture(n_features, hidden, n_outputs):
+    network = Network([Dense(width, activation="sign") for width in hidden])
+    return Architecture(network, n_features, n_outputs, (-1, 1), 0.0)

@@ -1,12 +1,12 @@
-"""From a measurement on the sampler's levels to a density of states over the user's bins."""
+"""From what any method has found to the user's density of states."""
 
 from dataclasses import replace
+from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import sparse
 
-from dostk._density.binning import Binning
-from dostk._density.density_of_states import DensityOfStates, with_spectrum
+from dostk._density.binning import Binning, Cells
+from dostk._density.density_of_states import DensityOfStates, JointDensityOfStates
 from dostk._density.levels import Levels
 from dostk._density.log_arrays import log_sum
 from dostk._density.measurement import Measurement
@@ -17,99 +17,114 @@ from dostk._simd.arrays import Array
 THIN_ERROR = 0.5
 
 
-def assemble(
-    measurement: Measurement,
-    binning: Binning,
-    wanted: Array,
-    *,
-    n_sites: int,
-    log_volume: float,
-    quantity: str,
-    extremes: Array | None = None,
-    rounding: float = 0.0,
+class Census(NamedTuple):
+    """The entropies of a method's own levels. All arrays are by level."""
+
+    energies: Array
+    entropy: Array  # -inf where nothing was found
+    se: Array
+    wanted: Array
+    measured: Array
+    deviations: Array | None = None  # each replica's part in the errors
+    lines: Spectrum | None = None  # the finest view of the whole spectrum, if there is one
+    counts: Array | None = None  # if it is exact. Its levels are then the bins
+    n_seen: Array | None = None  # as in a Measurement, like the next
+    errs_low: bool = False
+    approximate: bool = False
+
+    @classmethod
+    def plain(cls, energies: Array, entropy: Array, se: Array) -> Self:
+        """Of levels that were all wanted, unless their entropy is NaN."""
+        return cls(energies, entropy, se, ~np.isnan(entropy), np.isfinite(entropy))
+
+    @classmethod
+    def exact(cls, binning: Binning, counts: Array, lines: Spectrum | None) -> Self:
+        entropy = np.log(counts, where=counts > 0, out=np.full(len(counts), -np.inf))
+        census = cls.plain(binning.energies, entropy, np.zeros(len(counts)))
+        return census._replace(lines=lines, counts=counts)
+
+    @classmethod
+    def of(
+        cls,
+        measurement: Measurement,
+        levels: Levels,
+        wanted: Array,
+        log_volume: float,
+        extremes: Array | None = None,
+        rounding: float = 0.0,
+    ) -> Self:
+        """``extremes`` are the outermost energies seen, and ``rounding`` how far any may be off."""
+        entropy, deviations = (
+            measurement.log_probability_by_level + log_volume,
+            measurement.deviations,
+        )
+        found, measured = entropy > -np.inf, measurement.measured_levels
+        se, lines = np.where(measured, measurement.se_by_level, 1.0), None
+        # A schedule that counts one level alone has found nothing unwanted, but lacks the bulk.
+        if wanted[found].all() and log_sum(measurement.log_probability_by_level) > -1:
+            # Nobody knows what lies below the lower floor, or how high the last level's states are.
+            unknown = found & ~np.logical_or.accumulate(measured)
+            unknown[-1] |= levels.open_top
+            errors = np.where(unknown, np.inf, se)
+            lines = Spectrum.of_levels(levels.middles, entropy, errors, deviations)
+            lines = replace(lines, thin=~measured[found], rounding=rounding)
+            if (
+                not levels.on_grid
+                and measurement.parts is not None
+                and lines.deviations is not None
+            ):
+                lines = _in_parts(lines, lines.deviations, levels, measurement.parts, found)
+                lines = _with_extremes(lines, extremes)
+        census = cls(levels.middles, entropy, se, wanted, measured, deviations, lines)
+        n_seen = measurement.n_seen if log_volume else None
+        return census._replace(n_seen=n_seen, errs_low=measurement.errs_low)
+
+
+def density_of(
+    census: Census, binning: Binning, n_sites: int, log_volume: float, quantity: str
 ) -> DensityOfStates:
-    """Return the entropy over the energy alone. ``wanted`` marks levels.
-
-    ``extremes`` are the lowest and highest energy seen by any means, and ``rounding`` is how far
-    the sampler's energies may be off.
-    """
-    levels, entropy = binning.levels, measurement.log_probability_by_level + log_volume
-    found, measured = entropy > -np.inf, measurement.measured_levels
-    se = np.where(measured, measurement.se_by_level, 1.0)
-    spectrum: Spectrum | None = None
-    # A schedule that counts one level alone has found nothing unwanted, but lacks the bulk.
-    if wanted[found].all() and log_sum(measurement.log_probability_by_level) > -1:
-        # Nobody knows what lies below the lower floor, or how far up the last level's states are.
-        unknown = found & ~np.logical_or.accumulate(measured)
-        unknown[-1] |= levels.open_top
-        lines = levels.middles, entropy, np.where(unknown, np.inf, se), measurement.deviations
-        spectrum = replace(Spectrum.of_levels(*lines), thin=~measured[found], rounding=rounding)
-        if not levels.on_grid and measurement.parts is not None and spectrum.deviations is not None:
-            spectrum = _in_parts(spectrum, spectrum.deviations, levels, measurement.parts, found)
-            spectrum = _with_extremes(spectrum, extremes)
-
-    columns = (each[:, None] for each in (entropy, se, wanted, measured))
-    entropy, se = (each[:, 0] for each in sum_into_bins(binning, measurement.deviations, *columns))
-    bound = None
-    if measurement.n_seen is not None and log_volume:
-        bins = binning.bin_of(levels.middles)
-        seen = np.bincount(bins[bins >= 0], measurement.n_seen[bins >= 0], len(entropy))
+    """Sum the levels into the bins. This is where every ``dos_`` is made."""
+    columns = [
+        each[:, None] for each in (census.entropy, census.se, census.wanted, census.measured)
+    ]
+    cells = Cells(columns[0], columns[1], columns[2], columns[3], census.deviations)
+    entropy, se = (each[:, 0] for each in binning.sum(census.energies, cells))
+    if census.counts is not None:
+        se = np.where(np.isnan(entropy), np.nan, 0.0)
+    bins, bound = binning.bin_of(census.energies), None
+    if census.n_seen is not None:
+        seen = np.bincount(bins[bins >= 0], census.n_seen[bins >= 0], len(entropy))
         bound = np.log(seen, where=seen > 0, out=np.full(len(seen), -np.inf))
     edges, shown = binning.edges, slice(None)
     if binning.trimmed:
-        first, last = binning.bin_of(levels.middles[found][[0, -1]])
+        first, last = bins[census.entropy > -np.inf][[0, -1]]
         shown, edges = slice(first, last + 1), None if edges is None else edges[first : last + 2]
     dos = DensityOfStates(
         entropy[shown],
         se[shown],
         n_sites,
+        None if census.counts is None else census.counts[shown],
         energies=None if quantity == "errors" else binning.energies[shown],
         bin_edges=edges,
         log_volume=log_volume,
         quantity=quantity,
+        approximate=census.approximate,
         entropy_lower_bound=None if bound is None else bound[shown],
-        probably_too_low=np.isinf(se[shown]) if measurement.errs_low else None,
+        probably_too_low=np.isinf(se[shown]) if census.errs_low else None,
     )
-    return with_spectrum(dos, spectrum)
+    vars(dos)["_spectrum"] = census.lines  # no user builds this, and replace() must not keep it
+    return dos
 
 
-def sum_into_bins(binning: Binning, deviations: Array | None, *cells: Array) -> tuple[Array, Array]:
-    """Return entropies and errors by bin and value: NaN if not wanted, or beyond a floor.
-
-    ``cells`` are by level and value: entropies, errors, and marks of the wanted and the measured.
-    """
-    entropy, se, wanted, measured = cells
-    rare = (entropy > -np.inf) & ~measured
-    # Past a level that lies beyond a floor, nothing was looked for.
-    for side in (slice(None), slice(None, None, -1)):
-        outer = ~np.logical_or.accumulate(measured[side].any(axis=1))
-        rare[side][outer] = rare[side][outer].any()
-    se = np.where(measured, se, 1.0)
-    if binning.edges is None:
-        entropy = np.where(wanted & ~rare, entropy, np.nan)
-        return entropy, np.where(np.isfinite(entropy), se, np.nan)
-
-    shape = len(binning.energies), entropy.shape[1]
-    bins = binning.bin_of(binning.levels.middles)
-    level, value = np.nonzero((bins >= 0)[:, None] & (entropy > -np.inf))
-    total = np.full(shape, -np.inf)
-    np.logaddexp.at(total, (bins[level], value), entropy[level, value])
-    fractions = np.exp(entropy[level, value] - total[bins[level], value])
-    errors = np.zeros(shape)  # as if the levels of a bin erred together
-    np.add.at(errors, (bins[level], value), np.maximum(fractions, 1e-300) * se[level, value])
-    if deviations is not None:
-        places = bins[level] * shape[1] + value, level * shape[1] + value
-        adding = sparse.csr_array((fractions, places), (total.size, entropy.size))
-        together = np.linalg.norm(adding @ deviations, axis=1).reshape(shape)
-        errors = np.where(np.isinf(errors), np.inf, together)
-
-    def any_in_bin(marks: Array) -> Array:
-        result = np.zeros(shape, bool)
-        np.logical_or.at(result, bins[bins >= 0], marks[bins >= 0])
-        return result
-
-    total[any_in_bin(~wanted) | (any_in_bin(rare) & ~any_in_bin(measured))] = np.nan
-    return total, np.where(np.isfinite(total), errors, np.nan)
+def with_second_axis(
+    dos: DensityOfStates, measurement: Measurement, binning: Binning, wanted: Array, name: str
+) -> JointDensityOfStates:
+    """``dos`` is the measurement's sum over the second axis, and ``wanted`` marks cells."""
+    entropy, errors = measurement.log_probability + dos.log_volume, measurement.cell_deviations
+    cells = Cells(entropy, measurement.se, wanted, measurement.measured, errors)
+    return JointDensityOfStates(
+        *binning.sum(binning.levels.middles, cells), dos.n_weights, name, dos
+    )
 
 
 def _in_parts(

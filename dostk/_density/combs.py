@@ -1,26 +1,22 @@
 """Energies that come in evenly spaced clusters, like the teeth of a comb.
 
-Terms with nearly commensurate sizes, such as 2 and 1.965, give these. Bins of any other width than
-a multiple of the spacing would hold more and fewer teeth in turn, and show false notches.
+Terms with nearly commensurate sizes, such as 2 and 1.965, give these.
 """
 
 import math
 
 import numpy as np
 
-from dostk._density.binning import LEAST_AUTO_BINS
 from dostk._simd.arrays import Array
 
-# Teeth are looked for down to this many in a bin, and are sharp enough from this Fourier amplitude.
+# Teeth are looked for down to this many in a width. This Fourier amplitude is sharp enough.
 MOST_TEETH, LEAST_AMPLITUDE = 8, 0.25
 MOST_ENERGIES, OVERSAMPLING = 2**20, 16
 
 
-def edges_between_teeth(typical: Array, seen: Array, n_bins: int) -> Array | None:
-    """Return even edges over the energies ``seen``, or None if ``typical`` ones show no teeth."""
-    low, high = min(seen.min(), typical.min()), max(seen.max(), typical.max())
-    usual, spread = (high - low) / max(n_bins, LEAST_AUTO_BINS), typical.std()
-    cell = usual / MOST_TEETH / 4
+def find_comb(typical: Array, usual: float) -> tuple[float, float] | None:
+    """Return one tooth and the spacing, if ``typical`` energies have any at the ``usual`` width."""
+    cell, spread = usual / MOST_TEETH / 4, typical.std()
     if not spread > usual:
         return None
     counts = np.bincount(((typical - typical.min()) / cell).astype(np.intp)[:MOST_ENERGIES])
@@ -36,6 +32,4 @@ def edges_between_teeth(typical: Array, seen: Array, n_bins: int) -> Array | Non
     peak += int(np.argmax(np.diff(amplitudes[peak:], append=0) < 0))
     spacing = 1 / frequencies[peak]
     tooth = typical.min() + cell / 2 - np.angle(waves[peak]) / (2 * np.pi) * spacing
-    width, anchor = spacing * max(round(usual / spacing), 1), tooth + spacing / 2
-    first, last = math.floor((low - anchor) / width), math.ceil((high - anchor) / width)
-    return anchor + width * np.arange(first, max(last, first + 1) + 1)
+    return tooth, spacing

@@ -47,10 +47,6 @@ class _Entropies:
             value.flags.writeable = False
         vars(self)[name] = value
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        for name, value in state.items():
-            self._set(name, value)
-
     @property
     def log_probability(self) -> Array:
         """The log of the fraction of all states."""
@@ -314,12 +310,6 @@ class DensityOfStates(_Entropies):
         if not np.isfinite(betas).all():
             raise ValueError(f"beta must be finite, got {beta!r}.")
         return lines.thermodynamics(betas)
-
-
-def with_spectrum(dos: DensityOfStates, spectrum: Spectrum | None) -> DensityOfStates:
-    """Attach what no user builds by hand, and ``dataclasses.replace`` must not carry over."""
-    vars(dos)["_spectrum"] = spectrum
-    return dos
 
 
 @stored("JointDensityOfStates", "entropy entropy_se n_weights observable marginal")

@@ -70,6 +70,10 @@ class Levels:
         places = np.floor((energies - self.origin) / self.width)
         return np.clip(places, 0, self.count - 1).astype(np.int64)
 
+    def noise_at(self, energy: float) -> float:
+        """Return by how much equal energies may differ through rounding."""
+        return min(1e-9, 1e-9 * self.width) + 1e-12 * abs(energy)
+
     def name(self, numbers: Array) -> str:
         """Write sorted levels as runs of energies."""
         return name_runs(
@@ -96,10 +100,8 @@ class Levels:
         ends = [0] if self.open_top else [0, self.count - 1]
         return bool(self.shift and np.isin(numbers, ends).any())
 
-    def are_outgrown(self, visits: Array | None, moments: Array) -> bool:
+    def are_outgrown(self, visits: Array, moments: Array) -> bool:
         """Say whether the tallies of parts show an energy out of range, or off the grid."""
-        if visits is None:
-            return False
         beyond = visits[0].any() or (visits[-1].any() and not self.open_top)
         return bool(beyond or (self.on_grid and moments[:-1].any()))
 

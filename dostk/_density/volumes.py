@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.utils import Bunch
 
-from dostk._density.density_of_states import DensityOfStates, with_spectrum
 from dostk._density.log_arrays import log_sum
 from dostk._density.populations import MOST_SPREAD, consensus
 from dostk._density.thermodynamics import Spectrum
@@ -19,10 +18,6 @@ from dostk._simd.arrays import Array
 # than a nat of the weights.
 LINE_FRACTION, MOST_LINES = 1 / 2000, 20_000
 N_BETAS = 80
-# Bins are about this many nats apart, within limits on their number.
-BIN_NATS, N_BINS = 2.0, (16, 120)
-# The lowest bin holds this much of the weight at the coldest beta, the highest this much of all.
-LOWEST_BIN, HIGHEST_BIN = 0.3, 0.02
 # A learning coefficient has levelled off if the later slope is within this fraction, or errors.
 LEVEL_FRACTION, LEVEL_ERRORS = 0.02, 3.0
 
@@ -43,7 +38,7 @@ def spectrum_of(sample: Sample, n_populations: int, coldest: float) -> tuple[Spe
     # A line has few records, so the populations are compared over the states of whole temperatures.
     width = np.ptp(energies) + 1e-300
     betas = np.geomspace(min(0.1 / width, coldest), coldest, N_BETAS) if coldest else np.zeros(1)
-    weights = _gibbs(energies, entropy, betas)
+    weights = gibbs_weights(energies, entropy, betas)
     by_population = weights @ fractions
     with np.errstate(divide="ignore"):
         agreed = consensus(np.log(by_population * n_populations), normalise=False)
@@ -85,7 +80,7 @@ def _lines(sample: Sample, n_populations: int) -> tuple[Array, ...]:
     return ends[0] + means, variances, ends, tops + np.log(totals / n_populations), fractions
 
 
-def _gibbs(energies: Array, entropy: Array, betas: Array) -> Array:
+def gibbs_weights(energies: Array, entropy: Array, betas: Array) -> Array:
     log_weights = entropy - betas[:, None] * (energies - energies[0])
     weights = np.exp(log_weights - log_weights.max(axis=1, keepdims=True))
     return weights / weights.sum(axis=1, keepdims=True)
@@ -94,44 +89,9 @@ def _gibbs(energies: Array, entropy: Array, betas: Array) -> Array:
 def least_energy(spectrum: Spectrum) -> float:
     """Estimate the minimum, as if the volume above it were a power of the distance."""
     beta = spectrum.reach[1]
-    weights = _gibbs(spectrum.energies, spectrum.entropy, np.array([beta]))[0]
+    weights = gibbs_weights(spectrum.energies, spectrum.entropy, np.array([beta]))[0]
     mean = weights @ spectrum.energies
     return float(min(mean - beta * weights @ (spectrum.energies - mean) ** 2, spectrum.energies[0]))
-
-
-def bin_losses(
-    spectrum: Spectrum, ends: tuple[float, float], n_weights: int, quantity: str
-) -> DensityOfStates:
-    """Sum the lines in bins that are even in ln(E - least E). Those outside ``ends`` are NaN."""
-    (lows, highs), entropy = np.asarray(spectrum.ends), spectrum.entropy
-    coldest = _gibbs(spectrum.energies, entropy, np.array([spectrum.reach[1]]))[0]
-    first = np.searchsorted(coldest.cumsum(), LOWEST_BIN)
-    last = max(np.searchsorted(np.exp(entropy).cumsum(), 1 - HIGHEST_BIN), first)
-    count = int(np.clip(-log_sum(entropy[: first + 1]) / BIN_NATS, *N_BINS))
-    origin, top = least_energy(spectrum), max(highs[-1], lows[0] + 1e-9 * (abs(lows[0]) or 1))
-    low, high = np.maximum(highs[[first, last]] - origin, 1e-12 * (top - origin))
-    # Edges lie between lines, so that no line is split.
-    starts = np.unique(np.r_[0, np.searchsorted(lows, origin + np.geomspace(low, high, count - 1))])
-    starts = starts[starts < len(lows)]
-    edges = np.r_[lows[0], (lows[starts[1:]] + highs[starts[1:] - 1]) / 2, top]
-
-    totals = np.logaddexp.reduceat(entropy, starts)
-    fractions = np.exp(entropy - np.repeat(totals, np.diff(np.r_[starts, len(entropy)])))
-    se = np.linalg.norm(np.add.reduceat(fractions[:, None] * spectrum.deviations, starts), axis=1)
-    se[np.logical_or.reduceat(np.isinf(spectrum.se), starts)] = np.inf
-    hidden = (edges[1:] < ends[0]) | (edges[:-1] > ends[1])
-    totals[hidden] = se[hidden] = np.nan
-    dos = DensityOfStates(
-        totals,
-        se,
-        n_weights,
-        energies=(edges[1:] + edges[:-1]) / 2,
-        bin_edges=edges,
-        log_volume=0.0,
-        quantity=quantity,
-        probably_too_low=np.isinf(se),
-    )
-    return with_spectrum(dos, spectrum)
 
 
 def log_probability_below(spectrum: Spectrum, energies: Array) -> Bunch:

@@ -15,8 +15,8 @@ from sklearn.utils import Bunch
 from dostk._io import foreign
 from dostk._io.files import PathLike, atomic_write
 from dostk._io.npz import MAX_BYTES, ArchiveError, foreign_parser, read_npz
-from dostk._io.schema import SCHEMAS_BY_CLASS, SCHEMAS_BY_NAME, check_sections
-from dostk._io.upgrades import FORMAT_VERSION, upgrade
+from dostk._io.schema import SCHEMAS_BY_CLASS, build
+from dostk._io.upgrades import FORMAT_VERSION, Record
 from dostk._simd.arrays import Array
 from dostk._validation.checks import check_limit
 
@@ -76,8 +76,10 @@ def load(path: PathLike) -> Any:
             metadata = json.loads(arrays["metadata"].tobytes())
         match metadata:
             case {"format": "dostk", "version": int(version), "content": content}:
+                if version < 1:
+                    raise ValueError(f"there is no format version {version}")
                 if version <= FORMAT_VERSION:
-                    return _decode(upgrade(content, version), arrays)
+                    return _decode(content, arrays, version)
             case _:
                 raise ValueError("the format is not dostk's")
     except ValueError as error:
@@ -132,31 +134,28 @@ def _encode(value: Any, arrays: dict[str, Array]) -> Any:
         )
     schema = SCHEMAS_BY_CLASS[type(value)]
     return {"class": schema.name} | {
-        section: fields(content) for section, content in schema.to_state(value).items()
+        section: fields(content) for section, content in schema.without_code(value).items()
     }
 
 
-def _decode(node: Any, arrays: dict[str, Array]) -> Any:
+def _decode(node: Any, arrays: dict[str, Array], version: int) -> Any:
     """Anything that ``_encode`` cannot have written is a ValueError."""
 
     def fields(mapping: dict[str, Any]) -> dict[str, Any]:
-        return {key: _decode(item, arrays) for key, item in mapping.items()}
+        return {key: _decode(item, arrays, version) for key, item in mapping.items()}
 
     match node:
         case list():
-            return [_decode(item, arrays) for item in node]
+            return [_decode(item, arrays, version) for item in node]
         case {"array": str(name)} | {"scalar": str(name)} if name in arrays:
             return arrays[name] if "array" in node else arrays[name][()]
         case {"tuple": list(items)}:
-            return tuple(_decode(items, arrays))
+            return tuple(_decode(items, arrays, version))
         case {"sklearn": str(name), "state": dict(state)} if name in foreign.MODULES:
             return foreign.rebuild(name, fields(state))
-        case {"class": str(name)} if name in SCHEMAS_BY_NAME:
-            schema = SCHEMAS_BY_NAME[name]
-            check_sections(node, schema.sections)
-            return schema.from_state(
-                {section: fields(each) for section, each in node.items() if section != "class"}
-            )
+        case {"class": str(name), **sections} if all(type(s) is dict for s in sections.values()):
+            record = Record(name, {key: fields(node[key]) for key in node if key != "class"})
+            return build(record, version, checked=True)
         case dict():
             parts = fields(node)
             with foreign_parser(f"an entry with the keys {sorted(node)} cannot be read"):

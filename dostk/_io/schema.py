@@ -1,5 +1,9 @@
-"""What a file holds of each class. A change to a schema needs an upgrade in ``upgrades.py``."""
+"""What a file or a pickle holds of each class: a *record* of named sections of plain values.
 
+A change to a schema needs an upgrade in ``upgrades.py``.
+"""
+
+import copyreg
 import dataclasses
 import inspect
 from collections.abc import Callable
@@ -8,7 +12,8 @@ from typing import Any, NamedTuple, TypeVar
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
-State = dict[str, dict[str, Any]]
+from dostk._io.upgrades import FORMAT_VERSION, Record, Sections, upgrade
+
 T = TypeVar("T", bound=type)
 
 # What scikit-learn itself sets on any estimator.
@@ -17,59 +22,65 @@ UNSTORED_ATTRIBUTES = ("_metadata_request",)  # it has no stable form
 
 
 class RecordSchema(NamedTuple):
-    """A dataclass. Every key is required, and the constructor checks the values."""
+    """A dataclass. A file has all of ``keys``, and the constructor checks the values."""
 
     name: str
-    cls: Any
+    cls: type
     keys: tuple[str, ...]
 
-    @property
-    def sections(self) -> set[str]:
-        return {"fields"}
+    def sections(self, attributes: dict[str, object]) -> Sections:
+        names = {field.name for field in dataclasses.fields(self.cls)}
+        return {"fields": {key: value for key, value in attributes.items() if key in names}}
 
-    def to_state(self, record: Any) -> State:
-        return {"fields": {key: getattr(record, key) for key in self.keys}}
+    def without_code(self, thing: object) -> Sections:
+        return {"fields": {key: getattr(thing, key) for key in self.keys}}
 
-    def from_state(self, state: State) -> Any:
-        fields = dict(state["fields"])
-        if set(fields) != set(self.keys):
-            raise ValueError(f"{self.name} has the fields {sorted(fields)}")
+    def check(self, sections: Sections) -> None:
+        if list(sections) != ["fields"] or set(sections["fields"]) != set(self.keys):
+            raise ValueError(f"{self.name} has the fields {[*map(sorted, sections.values())]}")
+
+    def build(self, sections: Sections) -> object:
+        fields = self.sections(sections["fields"])["fields"]
         attached = [field.name for field in dataclasses.fields(self.cls) if not field.init]
         later = {key: fields.pop(key) for key in attached if key in fields}
-        record = self.cls(**fields)
-        vars(record).update(later)
-        return record
+        thing = self.cls(**fields)
+        vars(thing).update(later)
+        return thing
 
 
 class EstimatorSchema(NamedTuple):
     """Parameters, the fitted attributes that it has, and any that its user added."""
 
     name: str
-    cls: Any
+    cls: type
     keys: tuple[str, ...]
 
-    @property
-    def sections(self) -> set[str]:
-        return {"params", "state", "extra"}
+    def sections(self, attributes: dict[str, object]) -> Sections:
+        sections: Sections = {"params": {}, "state": {}, "extra": {}}
+        params = inspect.signature(self.cls).parameters
+        for key, value in attributes.items():
+            section = "params" if key in params else "state" if key in self.keys else "extra"
+            sections[section][key] = value
+        return sections
 
-    def to_state(self, estimator: Any) -> State:
-        params, attributes = estimator.get_params(deep=False), vars(estimator)
-        params |= getattr(estimator, "_params_without_code", dict)()
-        known = {*params, *self.keys, *UNSTORED_ATTRIBUTES}
-        return {
-            "params": params,
-            "state": {key: attributes[key] for key in self.keys if key in attributes},
-            "extra": {key: value for key, value in attributes.items() if key not in known},
+    def without_code(self, thing: object) -> Sections:
+        stable = {
+            key: value for key, value in vars(thing).items() if key not in UNSTORED_ATTRIBUTES
         }
+        return self.sections(stable | getattr(thing, "_params_without_code", dict)())
 
-    def from_state(self, state: State) -> Any:
-        unexpected = [key for key in state["state"] if key not in self.keys]
-        unexpected += [key for key in state["extra"] if hasattr(self.cls, key)]
-        unexpected += state["params"].keys() - inspect.signature(self.cls).parameters
+    def check(self, sections: Sections) -> None:
+        if set(sections) != {"params", "state", "extra"}:
+            raise ValueError(f"{self.name} has the sections {sorted(sections)}")
+        unexpected = [key for key in sections["state"] if key not in self.keys]
+        unexpected += [key for key in sections["extra"] if hasattr(self.cls, key)]
+        unexpected += sections["params"].keys() - inspect.signature(self.cls).parameters
         if unexpected:
             raise ValueError(f"{self.name} has the attributes {unexpected}")
-        estimator = self.cls(**state["params"])
-        vars(estimator).update(state["extra"] | state["state"])
+
+    def build(self, sections: Sections) -> object:
+        estimator = self.cls(**sections["params"])
+        vars(estimator).update(sections["extra"] | sections["state"])
         return estimator
 
 
@@ -78,15 +89,12 @@ SCHEMAS_BY_NAME: dict[str, Schema] = {}
 SCHEMAS_BY_CLASS: dict[type, Schema] = {}
 
 
-def check_sections(node: dict[str, Any], sections: set[str]) -> None:
-    """Check that an object's entry in a file has its class and these mappings, and no more."""
-    mappings = all(isinstance(node.get(section), dict) for section in sections)
-    if not mappings or not isinstance(node["class"], str) or len(node) != 1 + len(sections):
-        raise ValueError(f"{node['class']} has the sections {sorted(node)}")
-
-
 def stored(name: str, *keys: str) -> Callable[[T], T]:
-    """Let files hold a class under ``name``, by the attributes that ``keys`` list with spaces."""
+    """Let files and pickles hold a class under ``name``.
+
+    ``keys`` list, with spaces, the attributes that a file holds. A pickle also holds the others,
+    such as the user's functions.
+    """
 
     def register(cls: T) -> T:
         listed = tuple(" ".join(keys).split())
@@ -95,9 +103,56 @@ def stored(name: str, *keys: str) -> Callable[[T], T]:
             if issubclass(cls, BaseEstimator)
             else RecordSchema(name, cls, listed)
         )
+        if cls is not Pipeline:
+            for attribute, value in _pickling(name).items():
+                setattr(cls, attribute, value)
         return cls
 
     return register
+
+
+def build(record: Record, version: int = FORMAT_VERSION, checked: bool = False) -> Any:
+    """Return the object of a record of some format version, whose own values are built already."""
+    name, sections = upgrade(record, version, build)
+    if name not in SCHEMAS_BY_NAME:
+        raise ValueError(f"there is no class {name}")
+    if checked:
+        SCHEMAS_BY_NAME[name].check(sections)
+    return SCHEMAS_BY_NAME[name].build(sections)
+
+
+def stand_in(name: str) -> type:
+    """Return a class whose instances turn into what was stored as ``name``, once unpickled."""
+    return type(name, (), {"__setstate__": _pickling(name)["__setstate__"]})
+
+
+def unpickled(name: str) -> object:
+    """Return a blank for a pickle to fill. It is all that dostk's pickles name."""
+    return stand_in(name)()
+
+
+unpickled.__module__ = "dostk"
+
+
+def _pickling(name: str) -> dict[str, Callable[..., object]]:
+    def reduce(self: object) -> tuple[object, ...]:
+        schema = SCHEMAS_BY_NAME[name]
+        sections = schema.sections(getattr(self, "_portable_attributes", self.__dict__.copy)())
+        if type(self) is schema.cls:
+            return unpickled, (name,), (FORMAT_VERSION, sections)
+        return vars(copyreg)["__newobj__"], (type(self),), (FORMAT_VERSION, sections)  # a user's
+
+    def setstate(self: object, state: tuple[int, Sections] | dict[str, object]) -> None:
+        if isinstance(state, dict):  # before format version 4: bare attributes, and no version
+            schema = SCHEMAS_BY_NAME.get(name)
+            is_estimator = isinstance(schema, EstimatorSchema)
+            state = 1, schema.sections(state) if schema and is_estimator else {"fields": state}
+        built = build(Record(name, state[1]), state[0])
+        if not isinstance(self, type(built)):
+            self.__class__ = type(built)
+        vars(self).update(vars(built))
+
+    return {"__reduce__": reduce, "__setstate__": setstate}
 
 
 stored("Pipeline")(Pipeline)

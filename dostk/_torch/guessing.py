@@ -84,8 +84,9 @@ class Guessing:
     def is_finished(self) -> bool:
         return self.state.enough or self.gave_up or self.n_steps >= self.most
 
-    def has_overshot(self) -> bool:
-        return self.n_steps >= self.most + self.problem.batch
+    @property
+    def steps_needed(self) -> int:
+        return self.n_steps - self.problem.batch + 1
 
     def report(self) -> tuple[float, str]:
         return max(self.n_steps / MOST_DRAWS, self.state.enough), f"{self.n_steps:,} plain draws"

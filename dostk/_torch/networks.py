@@ -3,24 +3,25 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dostk._runtime.progress import Progress
+from dostk._density.binning import Range
+from dostk._runtime.parallel import Workers
 from dostk._simd.arrays import Array
 from dostk._torch.guessing import MOST_DRAWS
 from dostk._torch.paths import LossPath, error_paths
 from dostk._torch.problem import Problem, to_logits
 from dostk._torch.reading import Reading
 from dostk._torch.records import SampledModule
-from dostk.sampling._annealing.draws import Redraw, redraw
+from dostk.sampling._annealing.draws import MOST_GROUPS, Redraw
 from dostk.sampling._annealing.passes import Leg
 from dostk.sampling._annealing.tally import Weighed
-from dostk.sampling._drawing import Budget, Fit, OutOfBudgetError
+from dostk.sampling._budget import Budget
+from dostk.sampling._drawing import Fit, Order, Show, Source, draw
 
 N_RECOGNISED = 4
 LEAST_ROW_BATCH = 256
@@ -100,72 +101,54 @@ def draw_states(
     ends: tuple[float, float],
     log_probability: float,
     n: int,
-    budget: Budget,
     rng: np.random.Generator,
 ) -> Array:
     """Return states from the prior, given that their energy lies within ``ends``."""
-    problem, _, size, most_threads = reading
-    if fit.ladder is None or math.log(n) - log_probability < math.log(MOST_DRAWS):
-        return _reject(problem, ends, n, budget, rng, walk.settings.verbose)
-    n_populations = walk.settings.n_populations
+    (problem, _, size, most_threads), order = reading, Order(np.zeros(1, int), n)
+    ladder, budget, n_populations = fit.ladder, walk.settings.budget, walk.settings.n_populations
+    if ladder is None or math.log(n) - log_probability < math.log(MOST_DRAWS):
+        return draw(_Plain(problem, ends, n, budget, rng), order, rng).states
     if problem.task.loss == "errors":
-        wanted = np.arange(problem.levels.count) == ends[0]
-        paths = error_paths(problem, size, n_populations, fit.units, wanted)
-        kind: Any = Redraw
+        order = Order(np.where(np.arange(problem.levels.count) == ends[0], 0, -1), n)
+        paths = error_paths(problem, size, n_populations, fit.units, order.wanted)
     else:
-        paths, wanted = [LossPath(problem, size, n_populations, fit.units)], np.ones(1, bool)
+        paths = [LossPath(problem, size, n_populations, fit.units)]
         paths[0].coldest = fit.spectrum.reach[1] * fit.units[0]
-        walk = walk._replace(memory=replace(fit.ladder, visit_fractions=np.array([BIN_VISITS])))
-        kind = partial(_RedrawBin, np.array(ends) / fit.units[0])
-    with redraw(problem, paths, wanted, walk, budget, rng, most_threads > 1, kind) as chains:
-        return chains.from_wanted(n)
+        ladder = replace(ladder, visit_fractions=np.array([BIN_VISITS]))
+
+    class RedrawBin(Redraw):
+        """A bin of a loss is its only level. Within it, states are weighed back to the prior."""
+
+        def _legs(self) -> list[Leg]:
+            return [Leg(1, ends[0] / fit.units[0])]
+
+        def _collect(self, stage: Weighed, counts: bool) -> None:
+            losses, (low, high) = stage.levels, np.divide(ends, fit.units[0])
+            back = np.exp(np.maximum(stage.slope * (np.minimum(losses, high) - high), -300))
+            weights = stage.weights * back * ((low <= losses) & (losses <= high))
+            in_bin = stage._replace(levels=np.zeros(losses.shape, int), weights=weights)
+            super()._collect(in_bin, counts)
+
+    kind = Redraw if problem.task.loss == "errors" else RedrawBin
+    with Workers(budget.n_jobs, MOST_GROUPS, paths, most_threads > 1) as workers:
+        return draw(kind(problem, paths, order, walk, ladder, workers, rng), order, rng).states
 
 
-class _RedrawBin(Redraw):
-    """A bin of a loss is its only level. Within it, states are weighed back to the prior."""
+class _Plain(Source):
+    """Draws from the prior, of which those within the ends count."""
 
-    def __init__(self, ends: Array, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self.ends = ends
+    def __init__(
+        self, problem: Problem, ends: Range, n: int, budget: Budget, rng: np.random.Generator
+    ) -> None:
+        self.problem, self.ends, self.counts, self.budget = problem, ends, np.array([n]), budget
+        self.seed = int(rng.integers(2**62))
 
-    def _legs(self) -> list[Leg]:
-        return [Leg(1, self.ends[0])]
-
-    def _name_lacking(self) -> str:
-        return "that bin"
-
-    def _collect(self, stage: Weighed, counts: bool) -> None:
-        losses, (low, high) = stage.levels, self.ends
-        back = np.exp(np.maximum(stage.slope * (np.minimum(losses, high) - high), -300))
-        weights = stage.weights * back * ((low <= losses) & (losses <= high))
-        super()._collect(
-            stage._replace(levels=np.zeros(losses.shape, int), weights=weights), counts
+    def advance(self, most: int, show: Show) -> int:
+        problem, self.seed = self.problem, self.seed + 1
+        energies = problem.energies(
+            states := problem.noise(self.seed, problem.batch, problem.n_sites)
         )
-
-
-def _reject(
-    problem: Problem,
-    ends: tuple[float, float],
-    n: int,
-    budget: Budget,
-    rng: np.random.Generator,
-    verbose: bool,
-) -> Array:
-    """Draw from the prior, and keep what lies within the ends."""
-    kept: list[Array] = []
-    seed, n_drawn = int(rng.integers(2**62)), 0
-    with Progress("Drawing", verbose if budget.verbose is None else budget.verbose) as progress:
-        while len(kept) < n:
-            if n_drawn and (n_drawn >= (budget.max_steps or math.inf) or not budget.seconds_left):
-                raise OutOfBudgetError(
-                    f"{n_drawn:,} draws gave only {len(kept)} of the {n} networks. Raise max_steps "
-                    "or max_time."
-                )
-            seed, n_drawn = seed + 1, n_drawn + problem.batch
-            energies = problem.energies(
-                states := problem.noise(seed, problem.batch, problem.n_sites)
-            )
-            inside = np.flatnonzero((ends[0] <= energies) & (energies <= ends[1]))
-            kept += list(states[inside].cpu().numpy())
-            progress.update(len(kept) / n)
-    return np.array(kept[:n])
+        rows = np.flatnonzero((self.ends[0] <= energies) & (energies <= self.ends[1]))
+        show(0 * rows, states[rows].cpu().numpy(), np.ones(len(rows)), self.n_steps + rows)
+        self.n_steps += problem.batch
+        return 1

@@ -1,16 +1,17 @@
 """A fit of a torch module from end to end: plain draws and then, if need be, annealing."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 
-from dostk._density.assembly import assemble
-from dostk._density.binning import Binning, Range
-from dostk._density.density_of_states import DensityOfStates, with_spectrum
+from dostk._density.assembly import Census, density_of
+from dostk._density.binning import Binning, Range, binning_of_lines
+from dostk._density.density_of_states import DensityOfStates
 from dostk._density.diagnostics import (
     Diagnostic,
     ImpreciseLevels,
@@ -22,7 +23,7 @@ from dostk._density.diagnostics import (
 from dostk._density.measurement import N_BEST_STATES, Measurement
 from dostk._density.thermodynamics import Spectrum
 from dostk._density.verdict import has_converged, passes
-from dostk._density.volumes import bin_losses, spectrum_of
+from dostk._density.volumes import spectrum_of
 from dostk._runtime.parallel import Threads, Workers, count_jobs
 from dostk._runtime.running import fingerprint
 from dostk._simd.arrays import Array
@@ -30,6 +31,7 @@ from dostk._simd.streams import make_generator, resample
 from dostk._torch import guessing
 from dostk._torch.guessing import Aim, Guessing
 from dostk._torch.paths import LossPath, error_paths, margin_units
+from dostk._torch.problem import Problem
 from dostk._torch.reading import Reading
 from dostk._torch.records import Draws
 from dostk._torch.running import describe
@@ -39,14 +41,16 @@ from dostk.sampling._annealing.losses import LossAnnealing, weigh
 from dostk.sampling._annealing.path import Path, Trace
 from dostk.sampling._annealing.populations import Record
 from dostk.sampling._annealing.tally import Weighed
-from dostk.sampling._schedule import budget_spent, resume_and_run
-from dostk.sampling._settings import Settings
+from dostk.sampling._budget import Resumable
+from dostk.sampling._settings import AUTO_WORK, Settings
 
 # The draws that annealing starts from: as many as go through this many numbers, within limits.
 PILOT_NUMBERS, PILOT_DRAWS = 2 * 10**8, (256, 4096)
 AUTO_BUDGETS = 6  # of the other samplers, which makes about an hour of one core
 N_JUDGED_BETAS = 12
 MOST_BLUR = 0.2  # of beta times the loss by rounding, in nats
+
+A = TypeVar("A", bound=Resumable)
 
 
 class Outcome(NamedTuple):
@@ -63,7 +67,8 @@ class Outcome(NamedTuple):
 class Fitting:
     def __init__(self, reading: Reading, settings: Settings) -> None:
         self.problem, _, self.size, self.most_threads = reading
-        self.settings, self.n_populations = settings, settings.n_populations
+        self.settings, self.budget = settings, settings.budget
+        self.n_populations = settings.n_populations
         rng = make_generator(settings.random_state, "module")
         self.draw_seed, self.seed = rng.integers(2**62, size=2).tolist()
         n_draws = np.clip(PILOT_NUMBERS // self.size, *PILOT_DRAWS)
@@ -79,49 +84,46 @@ class Fitting:
         )
 
     def _n_jobs(self) -> int | None:
-        fits = count_jobs(self.settings.n_jobs) <= self.most_threads
-        return self.settings.n_jobs if fits else self.most_threads
+        fits = count_jobs(self.budget.n_jobs) <= self.most_threads
+        return self.budget.n_jobs if fits else self.most_threads
 
-    def _guess(self, aim: Aim, first: int, *shape: Any) -> tuple[Guessing, int]:
-        settings, fresh = self.settings, Draws(self.draw_seed, np.zeros(0), np.zeros(0))
-        most = settings.max_steps or 2**62
-        key = partial(self._key, "draws", settings.tol, *shape)
+    def _guess(self, aim: Aim, first: int, *shape: object) -> tuple[Guessing, int]:
+        budget, fresh = self.budget, Draws(self.draw_seed, np.zeros(0), np.zeros(0))
         with Threads(self._n_jobs(), self.most_threads) as threads:
 
             def make_job(state: Draws) -> Guessing:
-                return Guessing(self.problem, aim, state, threads, first, most)
+                return Guessing(self.problem, aim, state, threads, first, budget.max_steps)
 
-            return resume_and_run(make_job, fresh, key, settings)
+            return budget.resume(make_job, fresh, partial(self._key, "draws", budget.tol, *shape))
 
     def _anneal(
-        self, make_job: Any, paths: list[Path], drawn: Guessing, *shape: Any
-    ) -> tuple[Any, int]:
-        settings, path = self.settings, paths[0]
-        auto = (
-            AUTO_BUDGETS * settings.budget(path.step_cost)
-            if settings.deadline == math.inf
-            else 2**62
-        )
-        budget = settings.max_steps - drawn.n_steps if settings.max_steps else auto
+        self, make_job: Callable[..., A], paths: list[Path], drawn: Guessing, *shape: object
+    ) -> tuple[A, int]:
+        budget, path = self.budget, paths[0]
+        if budget.given_steps:
+            budget = budget._replace(given_steps=budget.given_steps - drawn.n_steps)
+        elif budget.deadline == math.inf:
+            budget = budget._replace(auto_steps=AUTO_BUDGETS * (AUTO_WORK // path.step_cost))
         n_groups = self.n_populations * path.population_size // path.group_size
         with Workers(self._n_jobs(), n_groups, paths) as workers:
-            make_job = partial(make_job, workers=workers, settings=settings, max_steps=budget)
+            make_job = partial(
+                make_job, workers=workers, settings=self.settings._replace(budget=budget)
+            )
             key = partial(self._key, "anneal", *shape)
-            return resume_and_run(make_job, self.seed, key, settings, workers.remote)
+            return budget.resume(make_job, self.seed, key, workers.remote)
 
     def _goes_on(self, drawn: Guessing) -> bool:
-        return drawn.gave_up and drawn.n_steps < drawn.most and self.settings.seconds_left > 0
+        return drawn.gave_up and drawn.n_steps < drawn.most and self.budget.seconds_left > 0
 
     def _stopped(self, drawn: Guessing) -> list[Diagnostic]:
-        spent = budget_spent(drawn, self.settings)
-        limit = "max_steps" if drawn.n_steps >= drawn.most else "max_time"
-        return [] if drawn.state.enough else [replace(spent, limit=limit)]
+        spent = self.budget.spent(drawn.n_steps, drawn.n_steps >= drawn.most)
+        return [] if drawn.state.enough else [spent]
 
     def count_errors(self, energy_range: Any, ends: Range, local: bool) -> Outcome:
         problem, binning = self.problem, Binning(self.problem.levels, trimmed=False)
         asked, n_levels = binning.wanted(ends), problem.levels.count
         given = None if energy_range is None else asked
-        aim = guessing.aim_at_levels(n_levels, given, self.settings.tol)
+        aim = guessing.aim_at_levels(n_levels, given, self.budget.tol)
         drawn, resumed = self._guess(aim, self.n_pilot if given is None else PILOT_DRAWS[0], given)
         pilot, units, n_drawn = drawn.state.energies[: self.n_pilot], np.zeros(0), 0
         wanted = guessing.down_from_bulk(pilot, n_levels) if given is None else given
@@ -147,11 +149,9 @@ class Fitting:
 
     def measure_loss(self, max_beta: float, ends: Range) -> Outcome:
         problem, n_populations = self.problem, self.n_populations
-        binned = partial(
-            bin_losses, ends=ends, n_weights=problem.n_sites, quantity=problem.task.loss
-        )
+        binned = partial(_loss_density, ends=ends, problem=problem)
         drawn, resumed = self._guess(
-            guessing.aim_at_beta(max_beta, self.settings.tol), self.n_pilot, max_beta
+            guessing.aim_at_beta(max_beta, self.budget.tol), self.n_pilot, max_beta
         )
         energies, n_steps, ladder = drawn.state.energies, drawn.n_steps, None
         pilot = energies[: self.n_pilot]
@@ -174,7 +174,7 @@ class Fitting:
             spectrum, spread = spectrum_of(sample, n_populations, reach)
         dos = binned(spectrum)
         if diagnostics or np.isinf(spectrum.se).any():
-            diagnostics += _diagnose(dos, spectrum.reach[1], max_beta, spread, self.settings.tol)
+            diagnostics += _diagnose(dos, spectrum.reach[1], max_beta, spread, self.budget.tol)
         blur = spectrum.reach[1] * abs(spectrum.energies[0]) * torch.finfo(problem.dtype).eps
         diagnostics += [LostDigits(blur)] * bool(blur > MOST_BLUR)
         if np.isnan(dos.entropy).all():
@@ -226,18 +226,26 @@ def _errors_density(
     found, above = log_probability > -np.inf, np.arange(len(wanted)) > np.flatnonzero(wanted)[-1]
     beyond = np.logical_or.accumulate(above & found & np.isinf(se))
     beyond |= above & ~np.logical_or.accumulate((found & ~beyond)[::-1])[::-1]
-    dos = assemble(measurement, binning, asked, n_sites=n_sites, log_volume=0.0, quantity="errors")
+    census = Census.of(measurement, binning.levels, asked, 0.0)
     lines = Spectrum.of_levels(np.arange(len(se)), log_probability, se, measurement.deviations)
-    spectrum = dos._spectrum and replace(
+    spectrum = census.lines and replace(
         lines,
         se=np.where(beyond, 1.0, se)[found],
         thin=beyond[found],
         reach=(0.0 if beyond.any() else -np.inf, np.inf),
     )
-    entropy, se = (np.where(beyond, np.nan, each) for each in (dos.entropy, dos.entropy_se))
-    too_low = None if dos.probably_too_low is None else np.isinf(se)
-    dos = replace(dos, entropy=entropy, entropy_se=se, probably_too_low=too_low)
-    return with_spectrum(dos, spectrum), spectrum or lines
+    census = census._replace(wanted=asked & ~beyond, lines=spectrum)
+    return density_of(census, binning, n_sites, 0.0, "errors"), spectrum or lines
+
+
+def _loss_density(lines: Spectrum, ends: Range, problem: Problem) -> DensityOfStates:
+    """The bins that lie outside ``ends`` are NaN."""
+    binning = binning_of_lines(lines)
+    edges, bins = np.asarray(binning.edges), binning.bin_of(lines.energies)
+    wanted = ((edges[1:] >= ends[0]) & (edges[:-1] <= ends[1]))[bins]
+    census = Census.plain(lines.energies, lines.entropy, lines.se)
+    census = census._replace(wanted=wanted, deviations=lines.deviations, lines=lines, errs_low=True)
+    return density_of(census, binning, problem.n_sites, 0.0, problem.task.loss)
 
 
 def _judged(dos: DensityOfStates) -> Array:

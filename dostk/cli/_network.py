@@ -6,7 +6,7 @@ from typing import Any
 from dostk._simd.arrays import Array
 from dostk.cli._rows import label_named
 from dostk.networks import Conv2d, Dense, MaxPool2d, Network
-from dostk.networks._general.data import LOSSES
+from dostk.networks._data import LOSSES
 from dostk.networks._layers import ACTIVATIONS
 
 LAYER_FORMS = "conv:CHANNELS:KERNEL[:PADDING], pool:SIZE or dense:WIDTH"

@@ -11,10 +11,10 @@ from dostk._simd.arrays import Array
 from dostk._simd.streams import RandomState
 from dostk._validation.checks import check_flag, check_int, index_labels
 from dostk._validation.pipelines import final_input
-from dostk.dos._base import open_ensemble
+from dostk.dos._base import final_counter
 from dostk.dos._input import read_rows
 from dostk.networks._architecture import Architecture
-from dostk.sampling._drawing import Budget
+from dostk.sampling._budget import Budget
 
 # With fewer independent walkers behind a level, its scatter gives no standard error.
 LEAST_GROUPS = 4
@@ -81,16 +81,16 @@ def generalization_curve(
     >>> bool(curve.mean[0] < curve.mean[5] < 0.5)
     True
     """
-    estimator, ensemble = open_ensemble(model)
+    estimator = final_counter(model)
     n_networks = check_int("n_networks", n_networks, 10)
     rows, targets = read_rows(estimator, final_input(model, X_test)), column_or_1d(y_test)
     check_consistent_length(rows, targets)
     labels = index_labels("y_test", targets, estimator.classes_)
 
-    data, dos = ensemble.data, ensemble.curve
-    rows = data.to_rows(rows)
-    budget = Budget.starting_now(max_steps, max_time, verbose)
-    levels, packed, groups = ensemble.draw_from_each(n_networks, energies, random_state, budget)
+    data, budget = estimator._data, Budget.for_drawing(estimator, max_steps, max_time, verbose)
+    rows, ensemble = data.to_rows(rows), estimator._ensemble(random_state, budget)
+    dos, architecture = ensemble.curve, data.architecture
+    levels, packed, groups = ensemble.from_each(n_networks, energies, architecture.pack)
 
     curve = Bunch(energies=dos.energies)
     for name in ("mean", "std", "se", "vote_error"):
@@ -98,7 +98,7 @@ def generalization_curve(
     curve.n_networks = np.bincount(levels, minlength=len(dos.energies))
     for energy in np.flatnonzero(curve.n_networks):
         here = levels == energy
-        errors, votes = data.evaluate(rows, ensemble.architecture.unpack(packed[here]), labels)
+        errors, votes = data.evaluate(rows, architecture.unpack(packed[here]), labels)
         errors = errors / len(rows)
         curve.mean[energy], curve.std[energy] = errors.mean(), errors.std(ddof=len(errors) > 1)
         curve.se[energy] = _standard_error(errors, groups[here])
@@ -158,13 +158,14 @@ def overlaps(
     ndarray of shape (n_pairs,)
         The overlaps, from -1 to 1.
     """
-    ensemble, align = open_ensemble(model)[1], check_flag("align", align)
-    budget = Budget.starting_now(max_steps, max_time, verbose)
-    networks = ensemble.draw(energy, 2 * check_int("n_pairs", n_pairs), random_state, budget)
+    estimator, align = final_counter(model), check_flag("align", align)
+    budget = Budget.for_drawing(estimator, max_steps, max_time, verbose)
+    ensemble = estimator._ensemble(random_state, budget)
+    networks = ensemble.from_one(energy, 2 * check_int("n_pairs", n_pairs))
     first, second = networks[::2], networks[1::2]
     if align:
         for pair in zip(first, second, strict=True):
-            _align(ensemble.architecture, *pair)
+            _align(estimator._data.architecture, *pair)
     products = [
         np.einsum("ij,ij->i", *pair, dtype=np.float64)
         for pair in [(first, second), (first, first), (second, second)]

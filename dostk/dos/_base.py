@@ -1,6 +1,7 @@
-"""What a fitted estimator of networks can do: vote, and draw networks. It sets no attribute."""
+"""What a fitted estimator of networks can do: vote, and draw networks."""
 
 from abc import ABC, abstractmethod
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,15 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from dostk._simd.arrays import Array
-from dostk._simd.streams import RandomState
+from dostk._simd.streams import RandomState, drawing_generator
 from dostk._validation.pipelines import final_step
 from dostk.dos._counting import CountedLevels
 from dostk.dos._ensemble import Ensemble
 from dostk.dos._input import read_rows
-from dostk.networks._engines import Data
-from dostk.sampling._drawing import Budget
+from dostk.networks._data import Data
+from dostk.sampling._budget import Budget
+from dostk.sampling._drawing import Draws, Order
+from dostk.sampling._run import Outcome
 
 FITTED = (
     "dos_ coefs_ classes_ converged_ n_steps_ n_round_trips_ resumed_from_step_ "
@@ -27,8 +30,8 @@ class BaseDoS(ClassifierMixin, BaseEstimator, ABC):
     classes_: Array
     _data: Data
     _voters: Array
-    _levels: CountedLevels | None
-    _learned: Any  # the schedule's memory
+    _levels: CountedLevels
+    dos_: Any  # a DensityOfStates, or a joint one
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -38,14 +41,23 @@ class BaseDoS(ClassifierMixin, BaseEstimator, ABC):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "dos_")
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """A pickle from an earlier release lacks what was added since."""
-        added = {"_levels": None, "_learned": None, "min_log_probability_": -np.inf}
-        added = added if "dos_" in state else {}
-        super().__setstate__(vars(type(self)()) | added | state)
-
     @abstractmethod
-    def _ensemble(self) -> Ensemble: ...
+    def _draw(self, order: Order, budget: Budget, rng: np.random.Generator) -> Draws: ...
+
+    def _ensemble(self, random_state: RandomState, budget: Budget) -> Ensemble:
+        rng, levels = drawing_generator(random_state, self.random_state, "networks"), self._levels
+        log_weights = np.zeros(levels.binning.levels.count)
+        if levels.log_probability is not None:
+            log_weights = np.nan_to_num(levels.log_probability, nan=-np.inf, neginf=-np.inf)
+        curve = getattr(self.dos_, "marginal", self.dos_)
+        return Ensemble(curve, levels.binning, log_weights, partial(self._draw, rng=rng), budget)
+
+    def _keep(self, outcome: Outcome, data: Data, classes: Array) -> None:
+        self._data, self._voters = data, outcome.states
+        self.coefs_, self.classes_ = data.architecture.split(self._voters[0])[0], classes
+        self.dos_, self.converged_, self.n_steps_ = outcome.dos, outcome.converged, outcome.n_steps
+        self.n_round_trips_ = outcome.n_round_trips
+        self.resumed_from_step_ = outcome.resumed_from_step
 
     @property
     def intercepts_(self) -> list[Array]:
@@ -144,13 +156,12 @@ class BaseDoS(ClassifierMixin, BaseEstimator, ABC):
             If the fit did not find the level, or the budget ends first.
         """
         check_is_fitted(self)
-        budget = Budget.starting_now(max_steps, max_time, verbose)
-        networks = self._ensemble().draw(energy, n, random_state, budget)
+        budget = Budget.for_drawing(self, max_steps, max_time, verbose)
+        networks = self._ensemble(random_state, budget).from_one(energy, n)
         return [self._data.architecture.to_coefs(weights) for weights in networks]
 
 
-def open_ensemble(model: Any) -> tuple[BaseDoS, Ensemble]:
-    """Return a fitted estimator, alone or at the end of a pipeline, and the networks it counted."""
-    kind: Any = BaseDoS
-    step: BaseDoS = final_step(model, kind, "WangLandauDoS, JointWangLandauDoS or ExactDoS")
-    return step, step._ensemble()
+def final_counter(model: object) -> BaseDoS:
+    """Return a fitted estimator, alone or at the end of a pipeline."""
+    kinds = "WangLandauDoS, JointWangLandauDoS or ExactDoS"
+    return final_step(model, BaseDoS, kinds)  # type: ignore[type-abstract]

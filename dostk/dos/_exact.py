@@ -1,7 +1,8 @@
 """ExactDoS: the density of states by enumeration."""
 
 import math
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,38 +10,34 @@ from numpy.typing import ArrayLike
 from dostk._density.binning import check_bins
 from dostk._density.measurement import N_BEST_STATES
 from dostk._io.schema import stored
-from dostk._runtime.parallel import Threads
-from dostk._runtime.progress import Progress
-from dostk._simd.streams import RandomState, make_generator
-from dostk._validation.checks import check_verbose
+from dostk._simd.streams import make_generator
 from dostk._validation.fitting import all_or_nothing
 from dostk.dos._base import FITTED, BaseDoS
 from dostk.dos._counting import CountedLevels
-from dostk.dos._ensemble import Ensemble, EnumeratedEnsemble
 from dostk.dos._input import read_init, read_problem
-from dostk.networks import Network
+from dostk.dos._parameters import Networks, Running, described
 from dostk.networks._engines import enumeration_of
 from dostk.networks._exact_counts import check_work, count_exactly
+from dostk.sampling._budget import Budget
+from dostk.sampling._drawing import Draws, Order, draw
+from dostk.sampling._enumeration import Ranks
+from dostk.sampling._run import Outcome
 
 
 @stored("ExactDoS", FITTED, "_counts_by_part")
-class ExactDoS(BaseDoS):
+@described
+@dataclass(eq=False, repr=False, kw_only=True)
+class ExactDoS(BaseDoS, Running, Networks):
     """Count the networks that make each number of errors, by visiting them all.
 
     The networks and the vote are those of :class:`WangLandauDoS`. Each further ±1 weight doubles
     the time. More than ``2**38`` networks, or ``2**44`` networks times rows, are refused; for any
-    but ±1 sign networks, ``2**32`` and ``2**38``.
+    but ±1 sign networks, ``2**32`` and ``2**38``. Gaussian weights cannot be enumerated.
 
     The counts are exact for the numbers given, or a warning names the rows whose digits were lost.
 
     Parameters
     ----------
-    hidden_layer_sizes : tuple of int, default=()
-        The widths of the hidden layers. The default is a perceptron.
-    activation, weight_values, fit_intercept, intercept_scaling, network, loss, bins
-        As in :class:`WangLandauDoS`. Gaussian weights cannot be enumerated.
-    class_weight, classes
-        Likewise.
     init : list of networks or None, default=None
         Checked and not needed, since every network is visited.
     n_jobs : int or None, default=None
@@ -74,39 +71,6 @@ class ExactDoS(BaseDoS):
     array([2, 4, 2])
     """
 
-    def __init__(
-        self,
-        hidden_layer_sizes: tuple[int, ...] = (),
-        *,
-        activation: str = "sign",
-        weight_values: Any = "binary",
-        fit_intercept: bool = False,
-        intercept_scaling: float = 1.0,
-        network: Network | None = None,
-        loss: str = "errors",
-        bins: Any = "auto",
-        class_weight: Any = None,
-        classes: ArrayLike | None = None,
-        init: Any = None,
-        n_jobs: int | None = None,
-        random_state: RandomState = None,
-        verbose: int = 0,
-    ) -> None:
-        self.hidden_layer_sizes = hidden_layer_sizes
-        self.activation = activation
-        self.weight_values = weight_values
-        self.fit_intercept = fit_intercept
-        self.intercept_scaling = intercept_scaling
-        self.network = network
-        self.loss = loss
-        self.bins = bins
-        self.class_weight = class_weight
-        self.classes = classes
-        self.init = init
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.verbose = verbose
-
     @all_or_nothing
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Enumerate the networks.
@@ -129,25 +93,18 @@ class ExactDoS(BaseDoS):
         rng, (fastest, _) = make_generator(self.random_state, "voters"), next(problem.encodings())
         n_networks = check_work(fastest)
         read_init(self.init, fastest)
-        with (
-            Threads(self.n_jobs, max(n_networks >> 12, 1)) as threads,
-            Progress("ExactDoS", check_verbose(self.verbose)) as progress,
-        ):
-            data, binning, table, self.dos_, misjudged = count_exactly(
-                problem, bins, threads, progress
-            )
-            lowest = np.full(N_BEST_STATES, np.isfinite(self.dos_.entropy).argmax())
-            voters = enumeration_of(data, binning).draw(table, lowest, rng, threads)
-
+        budget = Budget.of(self)
+        data, binning, table, dos, misjudged = count_exactly(problem, bins, budget)
+        found, quietly = np.isfinite(dos.entropy), budget._replace(verbose=False)
+        lowest = np.full(N_BEST_STATES, found.argmax())
+        voters = enumeration_of(data, binning, quietly).draw(table, lowest, rng)
         misjudged.warn()
-        self._data, self._voters, self._counts_by_part = data, voters, table
-        self._learned = None
-        self._levels = CountedLevels(binning)
-        self.coefs_, self.classes_ = data.architecture.split(voters[0])[0], problem.classes
-        self.converged_, self.n_steps_, self.min_log_probability_ = True, n_networks, -math.inf
-        self.n_round_trips_ = self.resumed_from_step_ = 0
+        outcome = Outcome(dos, True, binning, found, voters, table, n_networks)
+        self._keep(outcome, data, problem.classes)
+        self._levels, self._learned, self._counts_by_part = CountedLevels(binning), None, table
+        self.min_log_probability_ = -math.inf
         return self
 
-    def _ensemble(self) -> Ensemble:
-        fit = self._data, self.dos_, self._levels
-        return EnumeratedEnsemble(*fit, self.random_state, self._counts_by_part, self.n_jobs)
+    def _draw(self, order: Order, budget: Budget, rng: np.random.Generator) -> Draws:
+        enumeration = enumeration_of(self._data, self._levels.binning, budget)
+        return draw(Ranks(enumeration, self._counts_by_part, order, rng), order, rng)

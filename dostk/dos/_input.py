@@ -9,9 +9,8 @@ from sklearn.utils.validation import _check_sample_weight, check_is_fitted, vali
 from dostk._simd.arrays import Array
 from dostk._validation.checks import check_int, check_option
 from dostk.networks import _options
-from dostk.networks._engines import Data
+from dostk.networks._data import LOSSES, Data
 from dostk.networks._exactness import warn_of_lost_digits
-from dostk.networks._general.data import LOSSES
 from dostk.networks._limits import check_network_size
 from dostk.networks._problem import Problem
 

@@ -1,50 +1,45 @@
 """JointWangLandauDoS: the entropy over training errors and one more quantity."""
 
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dostk._density.assembly import sum_into_bins
-from dostk._density.density_of_states import JointDensityOfStates
-from dostk._io.files import PathLike
+from dostk._density.assembly import with_second_axis
 from dostk._io.schema import stored
 from dostk._simd.arrays import Array
-from dostk._simd.streams import RandomState
 from dostk._validation.checks import check_option
 from dostk._validation.fitting import all_or_nothing
 from dostk.dos._base import FITTED
 from dostk.dos._counting import count_networks
 from dostk.dos._input import mark_range, read_problem
+from dostk.dos._parameters import described
 from dostk.dos._wang_landau import WangLandauDoS
-from dostk.networks import Network
-from dostk.networks._cliffs import with_hidden_levels
+from dostk.networks._cliffs import Hazards
 from dostk.sampling._flat.schedule import run_adaptive
 from dostk.sampling._settings import Settings
 
 
 @stored("JointWangLandauDoS", FITTED)
+@described
+@dataclass(eq=False, repr=False, kw_only=True)
 class JointWangLandauDoS(WangLandauDoS):
     """Count networks by training errors and by test errors, or by distance from a reference.
 
     The walk is flat in both quantities, so rare cells are measured too, such as networks that fit
     the training rows and fail on most others. The rarest cells set the time, and on real images
-    they are often out of reach; ``energy_range`` and ``value_range`` leave them out.
+    they are often out of reach; ``energy_range`` and ``value_range`` leave them out. Test errors
+    are plain counts, whatever the loss, and the floor applies to each cell.
 
     Parameters
     ----------
-    hidden_layer_sizes : tuple of int, default=()
-        The widths of the hidden layers.
     observable : {"test_errors", "distance"}, default="test_errors"
         The second axis: errors on the rows that ``test_mask`` marks, or the number of weights
         that differ from ``reference``, which gives the local entropy.
     reference : list of ndarray or None, default=None
         A network like ``coefs_``, for ``observable="distance"``. Hidden units are compared as
-        they are numbered.
-    activation, weight_values, fit_intercept, intercept_scaling, network, loss, bins
-        As in :class:`WangLandauDoS`. Test errors are plain counts, whatever the loss.
-    class_weight, classes, init, min_log_probability
-        Likewise. ``reference`` is a known network too, and the floor applies to each cell.
+        they are numbered. It counts as a known network too.
     tol : float, default=0.05
         The largest standard error of any cell's entropy at which the run stops.
     schedule : "adaptive", default="adaptive"
@@ -54,8 +49,6 @@ class JointWangLandauDoS(WangLandauDoS):
     value_range : (int, int) or None, default=None
         The test errors or distances wanted. Other cells are NaN, but ``dos_.marginal`` still
         sums over all values.
-    n_walkers, n_windows, max_steps, max_time, checkpoint_dir, n_jobs, random_state, verbose
-        As in :class:`WangLandauDoS`.
 
     Attributes
     ----------
@@ -74,64 +67,9 @@ class JointWangLandauDoS(WangLandauDoS):
     (13, 9)
     """
 
-    def __init__(
-        self,
-        hidden_layer_sizes: tuple[int, ...] = (),
-        *,
-        observable: str = "test_errors",
-        reference: Any = None,
-        activation: str = "sign",
-        weight_values: Any = "binary",
-        fit_intercept: bool = False,
-        intercept_scaling: float = 1.0,
-        network: Network | None = None,
-        loss: str = "errors",
-        bins: Any = "auto",
-        class_weight: Any = None,
-        classes: ArrayLike | None = None,
-        init: Any = None,
-        min_log_probability: float | str = "auto",
-        tol: float = 0.05,
-        schedule: str = "adaptive",
-        energy_range: tuple[float, float] | None = None,
-        value_range: tuple[int, int] | None = None,
-        n_walkers: int | str = "auto",
-        n_windows: int | str = "auto",
-        max_steps: int | str = "auto",
-        max_time: float | None = None,
-        checkpoint_dir: PathLike | None = None,
-        n_jobs: int | None = None,
-        random_state: RandomState = None,
-        verbose: int = 0,
-    ) -> None:
-        super().__init__(
-            hidden_layer_sizes,
-            activation=activation,
-            weight_values=weight_values,
-            fit_intercept=fit_intercept,
-            intercept_scaling=intercept_scaling,
-            network=network,
-            loss=loss,
-            bins=bins,
-            class_weight=class_weight,
-            classes=classes,
-            init=init,
-            min_log_probability=min_log_probability,
-            tol=tol,
-            schedule=schedule,
-            energy_range=energy_range,
-            n_walkers=n_walkers,
-            n_windows=n_windows,
-            max_steps=max_steps,
-            max_time=max_time,
-            checkpoint_dir=checkpoint_dir,
-            n_jobs=n_jobs,
-            random_state=random_state,
-            verbose=verbose,
-        )
-        self.observable = observable
-        self.reference = reference
-        self.value_range = value_range
+    observable: str = "test_errors"
+    reference: object = None
+    value_range: tuple[int, int] | None = None
 
     @all_or_nothing
     def fit(  # type: ignore[override]
@@ -181,18 +119,14 @@ class JointWangLandauDoS(WangLandauDoS):
             raise ValueError("observable='test_errors' needs a test_mask that marks some rows.")
         values = mark_range("value_range", self.value_range, largest)
         data = problem.data(held_out, reference)
-        run = count_networks(run_adaptive, data, self, settings, values)
-        run = with_hidden_levels(run, data, problem.rows, held_out)
-
-        measurement = run.measurement
-        entropy = measurement.log_probability + architecture.log_volume
-        by_cell = entropy, measurement.se, run.request.wanted, measurement.measured
-        cells = sum_into_bins(run.binning, measurement.cell_deviations, *by_cell)
-        marginal = run.density(data.quantity)
-        self.dos_ = JointDensityOfStates(*cells, architecture.n_weights, self.observable, marginal)
-        self._keep(run, data, problem.classes)
-        self.converged_ = run.has_converged(
-            "network", energy_range=self.energy_range, value_range=self.value_range
+        run = count_networks(
+            run_adaptive, Hazards(data, problem.rows, held_out), self, settings, values
+        )
+        ranges = {"energy_range": self.energy_range, "value_range": self.value_range}
+        self._keep_run(run, data, problem.classes, **ranges)
+        request, measurement, binning, _ = run
+        self.dos_ = with_second_axis(
+            self.dos_, measurement, binning, request.wanted, self.observable
         )
         return self
 

@@ -1,7 +1,6 @@
 """ExpectationPropagationDoS."""
 
 import math
-import time
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -11,22 +10,22 @@ from scipy.special import ndtr
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import _check_sample_weight, validate_data
 
-from dostk._density.binning import Binning, check_range
-from dostk._density.density_of_states import DensityOfStates, with_spectrum
+from dostk._density.assembly import Census, density_of
+from dostk._density.binning import Binning, binning_of_errors
+from dostk._density.density_of_states import DensityOfStates
 from dostk._density.thermodynamics import Spectrum
-from dostk._io.files import PathLike
 from dostk._io.schema import stored
-from dostk._runtime.progress import Progress
-from dostk._runtime.running import Checkpoint, check_checkpointing, fingerprint, run_job
+from dostk._runtime.running import Checkpoint, check_checkpointing, fingerprint
 from dostk._simd.arrays import Array
-from dostk._validation.checks import check_int, check_limit, check_real, check_verbose, name_runs
+from dostk._validation.checks import check_int, check_limit, name_runs
 from dostk._validation.fitting import all_or_nothing
 from dostk._validation.warning import warn
 from dostk.dos._input import read_rows
+from dostk.dos._parameters import Limited, Weights, described
 from dostk.exceptions import ApproximationWarning, NotConvergedWarning
 from dostk.networks import _options
-from dostk.networks._error_levels import binning_of_errors
 from dostk.networks._problem import row_weights
+from dostk.sampling._budget import Budget
 from dostk.theory import _approximation
 from dostk.theory._cooling import Annealer, Cooling
 from dostk.theory._gaussian import Gaussian, Sites
@@ -53,7 +52,9 @@ class Posterior:
     "ExpectationPropagationDoS",
     "resumed_ dos_ betas_ log_partitions_ magnetization_ classes_ converged_ n_iter_ _posterior",
 )
-class ExpectationPropagationDoS(ClassifierMixin, BaseEstimator):
+@described
+@dataclass(eq=False, repr=False, kw_only=True)
+class ExpectationPropagationDoS(ClassifierMixin, BaseEstimator, Limited, Weights):
     """Approximate the density of states of a two-class perceptron with thousands of weights.
 
     Expectation propagation gives ln Z at each temperature, by treating the weights as jointly
@@ -65,8 +66,6 @@ class ExpectationPropagationDoS(ClassifierMixin, BaseEstimator):
 
     Parameters
     ----------
-    weight_values, fit_intercept, intercept_scaling, class_weight, classes
-        As in :class:`WangLandauDoS`.
     tol : float, default=0.003
         The RMS mismatch of the moments, in standard deviations, that counts as a fixed point. It
         says nothing of how good the approximation is.
@@ -111,30 +110,9 @@ class ExpectationPropagationDoS(ClassifierMixin, BaseEstimator):
     0.4
     """
 
-    def __init__(
-        self,
-        *,
-        weight_values: Any = "binary",
-        fit_intercept: bool = False,
-        intercept_scaling: float = 1.0,
-        class_weight: Any = None,
-        classes: ArrayLike | None = None,
-        tol: float = 0.003,
-        max_iter: int = 200,
-        max_time: float | None = None,
-        checkpoint_dir: PathLike | None = None,
-        verbose: int = 0,
-    ) -> None:
-        self.weight_values = weight_values
-        self.fit_intercept = fit_intercept
-        self.intercept_scaling = intercept_scaling
-        self.class_weight = class_weight
-        self.classes = classes
-        self.tol = tol
-        self.max_iter = max_iter
-        self.max_time = max_time
-        self.checkpoint_dir = checkpoint_dir
-        self.verbose = verbose
+    tol: float = 0.003
+    max_iter: int = 200
+    verbose: int = 0
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -162,7 +140,7 @@ class ExpectationPropagationDoS(ClassifierMixin, BaseEstimator):
         self
             The fitted estimator.
         """
-        started = time.monotonic()
+        budget = Budget.of(self)
         values = _options.check_weight_values(self.weight_values)
         intercept = _options.check_intercept(self.fit_intercept, self.intercept_scaling)
         rows, targets = validate_data(self, X, y)
@@ -178,7 +156,7 @@ class ExpectationPropagationDoS(ClassifierMixin, BaseEstimator):
         )
         weights = row_weights(labels, classes, given, self.class_weight)
         costs = np.ones(len(rows)) if weights is None else weights
-        binning = binning_of_errors(costs, None, check_range(None))
+        binning = binning_of_errors(costs)
         unit = (
             binning.levels.width
             if binning.edges is None
@@ -195,7 +173,7 @@ class ExpectationPropagationDoS(ClassifierMixin, BaseEstimator):
         whole = np.rint(perceptron.costs / unit).astype(np.int64)
 
         sample = _approximation.random_errors(perceptron, whole)
-        sides, self.n_iter_ = self._cool(perceptron, unit**2 * (sample.var() + 0.01), started)
+        sides, self.n_iter_ = self._cool(perceptron, unit**2 * (sample.var() + 0.01), budget)
         result = _approximation.invert(perceptron, sides, whole, sample)
         n_weights, energies = perceptron.rows.shape[1], certain + unit * np.arange(whole.sum() + 1)
         log_volume = n_weights * math.log(len(values)) if values else 0.0
@@ -213,25 +191,17 @@ class ExpectationPropagationDoS(ClassifierMixin, BaseEstimator):
         return self
 
     def _cool(
-        self, perceptron: Perceptron, variance: float, started: float
+        self, perceptron: Perceptron, variance: float, budget: Budget
     ) -> tuple[list[Cooling], int]:
-        tol, most = (
-            check_real("tol", self.tol, 0, strict=True),
-            check_int("max_iter", self.max_iter),
-        )
-        left, checkpoint = self.max_time, None
+        most, checkpoint = check_int("max_iter", self.max_iter), None
         state = fresh = Annealer.start(perceptron)
-        if left is not None:
-            left = check_real("max_time", left, 0, strict=True, also="None")
-            left -= time.monotonic() - started
         check_checkpointing(self.checkpoint_dir, 0)
         if self.checkpoint_dir is not None:
             arrays = perceptron.rows, perceptron.thresholds, perceptron.costs, perceptron.values
-            checkpoint = Checkpoint(self.checkpoint_dir, "ep", fingerprint(*arrays, tol, most))
+            key = fingerprint(*arrays, budget.tol, most)
+            checkpoint = Checkpoint(self.checkpoint_dir, "ep", key)
             state = checkpoint.read() or state
-        annealer = Annealer(perceptron, state, variance, tol, most)
-        with Progress("ExpectationPropagationDoS", check_verbose(self.verbose)) as progress:
-            run_job(annealer, progress, max_time=left, checkpoint=checkpoint)
+        budget.run(annealer := Annealer(perceptron, state, variance, budget.tol, most), checkpoint)
         self.resumed_ = state is not fresh
         return state, annealer.n_updates
 
@@ -270,22 +240,10 @@ def _curve(
     """Gather the entropies of these energies in the levels or bins that the sampler would use."""
     if not np.isnan(entropy).any() and entropy.max() > -np.inf:
         entropy = entropy + volume - np.logaddexp.reduce(entropy)
-    gathered = np.full(len(binning.energies), -np.inf)
-    bins = binning.bin_of(np.clip(energies, 0, binning.energies[-1]))
-    with np.errstate(invalid="ignore"):
-        np.logaddexp.at(gathered, bins, entropy)
-    dos = DensityOfStates(
-        gathered,
-        np.full(len(gathered), np.nan),
-        n_weights,
-        energies=None if plain else binning.energies,
-        bin_edges=binning.edges,
-        log_volume=volume,
-        quantity="errors" if plain else "weighted_errors",
-        approximate=True,
-    )
-    lines = Spectrum.of_levels(energies, entropy, entropy * np.nan)
-    return with_spectrum(dos, None if np.isnan(entropy).any() else lines)
+    census = Census.plain(np.clip(energies, 0, binning.energies[-1]), entropy, entropy * np.nan)
+    lines = None if np.isnan(entropy).any() else Spectrum.of_levels(energies, entropy, census.se)
+    census = census._replace(lines=lines, approximate=True)
+    return density_of(census, binning, n_weights, volume, "errors" if plain else "weighted_errors")
 
 
 def _warn(

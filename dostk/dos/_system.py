@@ -11,27 +11,26 @@ from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
 from dostk._density.binning import Binning, check_bins, check_range
-from dostk._density.diagnostics import EmptyRange
 from dostk._density.observables import Observables
-from dostk._density.verdict import passes
-from dostk._io.files import PathLike
 from dostk._io.schema import stored
 from dostk._simd.arrays import Array
 from dostk._simd.streams import RandomState, drawing_generator
-from dostk._validation.checks import check_int, check_limit, check_option, check_real, name_runs
+from dostk._validation.checks import check_option
 from dostk._validation.fitting import all_or_nothing
-from dostk.sampling._catalogue import SCHEDULES, drawer
-from dostk.sampling._drawing import Budget, Fit
+from dostk.dos._ensemble import Ensemble
+from dostk.dos._parameters import Sampling, described
+from dostk.sampling._budget import Budget
+from dostk.sampling._catalogue import SCHEDULES, draw_sampled
+from dostk.sampling._drawing import Draws, Fit, Order, draw
+from dostk.sampling._enumeration import Ranks
 from dostk.sampling._ranges import find_range_and_run, has_checkpoint
 from dostk.sampling._settings import Settings
 from dostk.systems import Custom
 from dostk.systems._callback_model import CustomModel
-from dostk.systems._enumeration import draw_listed, enumerate_system
+from dostk.systems._enumeration import SystemEnumeration, enumerate_system
 from dostk.systems._k_pairwise_model import KPairwiseModel
 from dostk.systems._models import System, as_system, model_of
 from dostk.systems._observables import check_observables, observer_of, thermal_averages
-
-MAX_DRAWN_SITES = 10**9
 
 
 @stored("SampledSystem", "system binning found extremes energies learned observables")
@@ -44,7 +43,7 @@ class SampledSystem:
     found: Array  # marks levels
     extremes: Array  # two states, by whose energies the system is recognised
     energies: Array
-    learned: Any  # the schedule's memory
+    learned: Any  # the schedule's memory, or the table of an enumeration
     custom: Custom | None = None
     observables: Observables | None = None
 
@@ -54,7 +53,9 @@ class SampledSystem:
     "dos_ ground_state_ ground_energy_ converged_ n_steps_ n_round_trips_ resumed_from_step_",
     "_sampled",
 )
-class SystemDoS(BaseEstimator):
+@described
+@dataclass(eq=False, repr=False, kw_only=True)
+class SystemDoS(BaseEstimator, Sampling):
     """Count the states of a spin system at each energy, by sampling.
 
     A quick search finds the range of the energy. The sampler of :class:`WangLandauDoS` then
@@ -62,8 +63,6 @@ class SystemDoS(BaseEstimator):
 
     Parameters
     ----------
-    tol : float, default=0.05
-        The run stops when no level's entropy has a larger standard error, in nats.
     bins : "auto", int or array-like, default="auto"
         "auto" gives each energy of a grid its own level, and bins other energies: 100 bins, or
         four per nat of the total entropy. An integer is the number of bins over the range found,
@@ -78,8 +77,6 @@ class SystemDoS(BaseEstimator):
     observables : dict or None, default=None
         Functions by name, whose averages :meth:`thermodynamics` is to give. Each takes states of
         shape (n, n_sites), in the system's own values, and returns one number for each.
-    n_walkers, n_windows, max_steps, max_time, checkpoint_dir, n_jobs, random_state, verbose
-        As in :class:`WangLandauDoS`.
 
     Attributes
     ----------
@@ -103,39 +100,9 @@ class SystemDoS(BaseEstimator):
     (-32.0, 2)
     """
 
-    def __init__(
-        self,
-        *,
-        tol: float = 0.05,
-        bins: Any = "auto",
-        energy_range: tuple[float, float] | None = None,
-        schedule: str = "adaptive",
-        observables: Mapping[str, Callable[[Array], ArrayLike]] | None = None,
-        n_walkers: int | str = "auto",
-        n_windows: int | str = "auto",
-        max_steps: int | str = "auto",
-        max_time: float | None = None,
-        checkpoint_dir: PathLike | None = None,
-        n_jobs: int | None = None,
-        random_state: RandomState = None,
-        verbose: int = 0,
-    ) -> None:
-        self.tol = tol
-        self.bins = bins
-        self.energy_range = energy_range
-        self.schedule = schedule
-        self.observables = observables
-        self.n_walkers = n_walkers
-        self.n_windows = n_windows
-        self.max_steps = max_steps
-        self.max_time = max_time
-        self.checkpoint_dir = checkpoint_dir
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.verbose = verbose
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({"observables": None} | state)  # for pickles of earlier releases
+    bins: ArrayLike = "auto"
+    schedule: str = "adaptive"
+    observables: Mapping[str, Callable[[Array], ArrayLike]] | None = None
 
     def _params_without_code(self) -> dict[str, Any]:
         return {"observables": self.observables and dict.fromkeys(self.observables)}
@@ -168,37 +135,27 @@ class SystemDoS(BaseEstimator):
             model = in_python if has_checkpoint(in_python, bins, ends, settings) else model
         model.observer = observer_of(model, check_observables(self.observables))
         if self.schedule == "exact":
-            dos, binning, found, extremes, observables = enumerate_system(
-                model, bins, ends, settings
-            )
-            memory, effort = None, (model.n_states**model.n_sites, 0, 0)
-            span = (f"{each:g}" for each in model.energy(extremes))
-            empty = EmptyRange(
-                "state", f"energy_range={self.energy_range}", next(span), next(span), False
-            )
-            converged = passes([empty] * (self.energy_range is not None and not found.any()))
+            outcome = enumerate_system(model, bins, ends, settings.budget, self.energy_range)
         else:
-            run = find_range_and_run(
-                SCHEDULES[self.schedule], model, bins, ends, settings, init=model.wells()
-            )
-            dos, binning, found = run.density("energy"), run.binning, run.reported_levels
-            result, extremes, observables = (
-                run.measurement,
-                np.asarray(run.extremes),
-                run.observables(dos),
-            )
-            memory, effort = (
-                result.memory,
-                (result.n_steps, result.n_round_trips, result.resumed_from_step),
-            )
-            converged = run.has_converged("state", energy_range=self.energy_range)
+            schedule = SCHEDULES[self.schedule]
+            run = find_range_and_run(schedule, model, bins, ends, settings, init=model.wells())
+            outcome = run.outcome("energy", "state", energy_range=self.energy_range)
 
-        energies, custom = model.energy(extremes), system if isinstance(system, Custom) else None
-        kept = binning, found, extremes, energies, memory, custom, observables
-        self._sampled = SampledSystem(None if custom else system, *kept)
-        self.dos_, self.converged_ = dos, converged
+        extremes, custom = outcome.states, system if isinstance(system, Custom) else None
+        self._sampled = SampledSystem(
+            system=None if custom else system,
+            binning=outcome.binning,
+            found=outcome.found,
+            extremes=extremes,
+            energies=(energies := model.energy(extremes)),
+            learned=outcome.memory,
+            custom=custom,
+            observables=outcome.observables,
+        )
+        self.dos_, self.converged_, self.n_steps_ = outcome.dos, outcome.converged, outcome.n_steps
         self.ground_state_, self.ground_energy_ = model.decode(extremes[0]), float(energies[0])
-        self.n_steps_, self.n_round_trips_, self.resumed_from_step_ = effort
+        self.n_round_trips_ = outcome.n_round_trips
+        self.resumed_from_step_ = outcome.resumed_from_step
         return self
 
     def thermodynamics(self, beta: ArrayLike) -> Bunch:
@@ -264,19 +221,8 @@ class SystemDoS(BaseEstimator):
             The states, written as the system writes them, or as a model's data were.
         """
         check_is_fitted(self)
-        fit, n = self._sampled, check_int("n", n)
-        check_limit("sites to draw", n * self.dos_.n_weights, MAX_DRAWN_SITES)
-        binning, levels = fit.binning, fit.binning.levels
-        (index,) = binning.bin_of(np.array([check_real("energy", energy)]))
-        wanted = fit.found & (binning.bin_of(levels.middles) == index) & (index >= 0)
-        if not wanted.any():
-            found = name_runs(
-                np.flatnonzero(np.isfinite(self.dos_.entropy)), names=self.dos_.energies
-            )
-            raise ValueError(
-                f"The fit found no state with the energy {energy:g}. Its levels are: "
-                f"{found or 'none'}; see dos_.energies."
-            )
+        fit, levels = self._sampled, self._sampled.binning.levels
+        budget = Budget.for_drawing(self, max_steps, max_time, verbose)
         source = (fit.system or fit.custom) if system is None else as_system(system)
         if source is None:
             raise ValueError("A file holds no function, so pass the Custom system as system=.")
@@ -285,10 +231,14 @@ class SystemDoS(BaseEstimator):
         if not same or not np.allclose(model.energy(fit.extremes), fit.energies, 0, levels.unit):
             raise ValueError("This is not the system that was fitted: its energies differ.")
         rng = drawing_generator(random_state, self.random_state, "states")
-        walk = Fit(Settings.of(self), self.n_steps_, self.converged_, fit.learned)
-        budget = Budget.starting_now(max_steps, max_time, verbose)
-        if self.dos_.counts is not None:
-            settings = walk.settings._replace(deadline=budget.deadline)
-            return model.decode(draw_listed(model, binning, index, n, settings, rng))
-        with drawer(model, wanted, walk, budget, rng, exact=True) as walkers:
-            return model.decode(walkers.from_wanted(n))
+
+        def from_model(order: Order, budget: Budget) -> Draws:
+            if self.dos_.counts is not None:
+                enumeration = SystemEnumeration(model, budget, fit.binning)
+                return draw(Ranks(enumeration, fit.learned, order, rng), order, rng)
+            walk = Fit(Settings.of(self, budget), self.n_steps_, self.converged_)
+            return draw_sampled(model, order, walk, fit.learned, rng)
+
+        log_weights = np.where(fit.found, 0.0, -np.inf)
+        ensemble = Ensemble(self.dos_, fit.binning, log_weights, from_model, budget, "state")
+        return model.decode(ensemble.from_one(energy, n))

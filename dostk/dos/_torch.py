@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import KW_ONLY, dataclass
 from numbers import Real
 from typing import Any, Self
 
@@ -15,8 +16,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from dostk._density import volumes
-from dostk._density.binning import check_range
-from dostk._io.files import PathLike
+from dostk._density.binning import Range, check_range
 from dostk._io.schema import stored
 from dostk._simd.arrays import Array
 from dostk._simd.streams import RandomState, drawing_generator
@@ -25,8 +25,10 @@ from dostk._torch.records import SampledModule
 from dostk._validation.checks import check_flag, check_int, check_limit, check_real, is_auto
 from dostk._validation.fitting import all_or_nothing
 from dostk._validation.warning import warn
+from dostk.dos._parameters import Limited, Running, described
 from dostk.exceptions import ApproximationWarning, NotConvergedWarning
-from dostk.sampling._drawing import Budget, Fit
+from dostk.sampling._budget import Budget
+from dostk.sampling._drawing import Fit
 from dostk.sampling._settings import Settings
 
 LOSSES = ("errors", "log_loss", "squared_error")
@@ -35,7 +37,9 @@ MAX_DRAWN_WEIGHTS = 10**9
 
 
 @stored("TorchDoS", "dos_ classes_ converged_ max_beta_ n_steps_ resumed_from_step_ _sampled")
-class TorchDoS(BaseEstimator):
+@described
+@dataclass(eq=False, repr=False)
+class TorchDoS(BaseEstimator, Running, Limited):
     """Measure how much of a torch module's prior has each number of errors, or each loss.
 
     It draws parameters from the prior and, where that does not reach deep enough, anneals them with
@@ -76,8 +80,6 @@ class TorchDoS(BaseEstimator):
     max_steps : int or "auto", default="auto"
         The most draws and trajectories. "auto" is about an hour of one core or, with a
         ``max_time``, no limit.
-    max_time, checkpoint_dir, n_jobs, random_state, verbose
-        As in :class:`WangLandauDoS`.
 
     Attributes
     ----------
@@ -95,42 +97,18 @@ class TorchDoS(BaseEstimator):
         The draws and trajectories made, and those of them that a checkpoint held.
     """
 
-    def __init__(
-        self,
-        module: Any,
-        *,
-        loss: Any = "errors",
-        prior: Any = "he",
-        local: bool = False,
-        max_beta: float | str = "auto",
-        tol: float = 0.5,
-        energy_range: tuple[float, float] | None = None,
-        device: Any = "cpu",
-        max_memory: int | str = "auto",
-        n_walkers: int | str = "auto",
-        max_steps: int | str = "auto",
-        max_time: float | None = None,
-        checkpoint_dir: PathLike | None = None,
-        n_jobs: int | None = None,
-        random_state: RandomState = None,
-        verbose: int = 0,
-    ) -> None:
-        self.module = module
-        self.loss = loss
-        self.prior = prior
-        self.local = local
-        self.max_beta = max_beta
-        self.tol = tol
-        self.energy_range = energy_range
-        self.device = device
-        self.max_memory = max_memory
-        self.n_walkers = n_walkers
-        self.max_steps = max_steps
-        self.max_time = max_time
-        self.checkpoint_dir = checkpoint_dir
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.verbose = verbose
+    module: Any
+    _: KW_ONLY
+    loss: Any = "errors"
+    prior: object = "he"
+    local: bool = False
+    max_beta: float | str = "auto"
+    tol: float = 0.5
+    energy_range: Range | None = None
+    device: object = "cpu"
+    max_memory: int | str = "auto"
+    n_walkers: int | str = "auto"
+    max_steps: int | str = "auto"
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -313,12 +291,12 @@ class TorchDoS(BaseEstimator):
         fit, n, budget = (
             self._sampled,
             check_int("n", n),
-            Budget.starting_now(max_steps, max_time, verbose),
+            Budget.for_drawing(self, max_steps, max_time, verbose),
         )
         check_limit("weights to draw", n * self.dos_.n_weights, MAX_DRAWN_WEIGHTS)
         ends, log_probability = self._bin_of(check_real("energy", energy))
         rng = drawing_generator(random_state, self.random_state, "networks")
-        walk = Fit(Settings.of(self), self.n_steps_, self.converged_, fit.ladder)
+        walk = Fit(Settings.of(self, budget), self.n_steps_, self.converged_)
         with _using_torch():
             from dostk._torch import networks, reading
 
@@ -327,7 +305,7 @@ class TorchDoS(BaseEstimator):
                 raise ValueError("A file holds no code, so pass the loss again, as loss=.")
             problem.batch, size, most_threads = fit.sizes
             read = reading.Reading(problem, None, size, most_threads)
-            states = networks.draw_states(read, fit, walk, ends, log_probability, n, budget, rng)
+            states = networks.draw_states(read, fit, walk, ends, log_probability, n, rng)
             return networks.state_dicts(problem, module, states)
 
     def _bin_of(self, energy: float) -> tuple[tuple[float, float], float]:

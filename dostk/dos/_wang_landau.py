@@ -1,32 +1,35 @@
 """WangLandauDoS."""
 
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
+import numpy as np
 from numpy.typing import ArrayLike
 
-from dostk._io.files import PathLike
 from dostk._io.schema import stored
 from dostk._simd.arrays import Array
-from dostk._simd.streams import RandomState
 from dostk._validation.fitting import all_or_nothing
 from dostk.dos._base import FITTED, BaseDoS
 from dostk.dos._counting import CountedLevels, count_networks
-from dostk.dos._ensemble import Ensemble, SampledEnsemble
 from dostk.dos._input import read_problem
-from dostk.networks import Network
-from dostk.networks._cliffs import with_hidden_levels
-from dostk.networks._engines import Data
+from dostk.dos._parameters import SampledNetworks, described
+from dostk.networks._cliffs import Hazards
+from dostk.networks._data import Data
+from dostk.networks._engines import model_of
 from dostk.networks._sign.classic import ClassicSchedule, run_classic
-from dostk.sampling._catalogue import SCHEDULES
-from dostk.sampling._drawing import Fit
+from dostk.sampling._budget import Budget
+from dostk.sampling._catalogue import SCHEDULES, draw_sampled
+from dostk.sampling._drawing import Draws, Fit, Order
 from dostk.sampling._run import Run
 from dostk.sampling._schedule import Schedule
 from dostk.sampling._settings import Settings
 
 
 @stored("WangLandauDoS", FITTED)
-class WangLandauDoS(BaseDoS):
+@described
+@dataclass(eq=False, repr=False, kw_only=True)
+class WangLandauDoS(BaseDoS, SampledNetworks):
     """Count the networks that make each number of errors, by sampling.
 
     By default every weight is ±1, units are signs and there are no biases. Two classes have one
@@ -42,72 +45,10 @@ class WangLandauDoS(BaseDoS):
 
     Parameters
     ----------
-    hidden_layer_sizes : tuple of int, default=()
-        The widths of the hidden layers. The default is a perceptron.
-    activation : {"sign", "relu"}, default="sign"
-        Of the hidden units. A sign is +1 above 0, and otherwise -1.
-    weight_values : {"binary", "ternary", "gaussian"} or sequence of int, default="binary"
-        Each value is equally likely. Gaussian weights are standard normal, and the entropy is then
-        the log of a probability.
-    fit_intercept : bool, default=False
-        Whether each unit has one more weight, on a constant input.
-    intercept_scaling : float, default=1.0
-        The value of that constant input. ``intercepts_`` holds it times the weights.
-    network : Network or None, default=None
-        The hidden layers, in place of ``hidden_layer_sizes`` and ``activation``.
-    loss : {"errors", "hinge", "log_loss"}, default="errors"
-        The last two are means over rows, as in ``sklearn.metrics``. For them, the outputs are
-        divided by the root of the inputs per unit, for each layer after the last sign unit.
-    bins : "auto", int or array-like, default="auto"
-        For a loss, or weighted errors that lie on no grid: the number of bins, or evenly spaced
-        edges. They do not bias ``thermodynamics``.
-    class_weight : dict, "balanced" or None, default=None
-        What a row of each class counts for. Weighted errors are a sum over rows.
-    classes : array-like or None, default=None
-        All the labels, if ``y`` lacks some: ``[-1, 1]`` allows labels that are all +1.
-    init : list of networks or None, default=None
-        Known networks, each like ``coefs_`` or, with biases, like ``coefs_ + intercepts_``. Their
-        levels are not empty, and the run does not converge before it has linked them to the bulk.
-        They do not bias the counts.
-    min_log_probability : float or "auto", default="auto"
-        The floor: levels with a lower log probability are not measured. "auto" is -50 for
-        a loss, ``-30 - 2 n_samples ln(n_classes)`` for the errors of Gaussian weights, and
-        otherwise none.
-    tol : float, default=0.05
-        The run stops when no level's entropy has a larger standard error, in nats. The time
-        grows as ``1 / tol**2``.
     schedule : {"adaptive", "anneal", "classic"} or ClassicSchedule, default="adaptive"
         "anneal" is for deep spectra, usually with a ``tol`` of about 1; it ignores ``n_windows``.
         The classic one is the published protocol. It has one walker and no error estimate, and
         ignores ``tol``, ``n_walkers``, ``n_windows`` and ``n_jobs``.
-    energy_range : (float, float) or None, default=None
-        The lowest and highest level wanted. The walk still bridges to the bulk, so the entropy
-        stays absolute. Other levels are NaN. With ``(0, 0)``, annealing a large ±1 ReLU network
-        takes a faster path.
-    n_walkers : int, "auto" or "cores", default="auto"
-        Walkers per window, rounded up to a multiple of 16; "auto" is 32. Each 16 are one task.
-        **To use more than two cores, pass "cores"**, which takes enough for ``n_jobs``; the result
-        then depends on that. The walkers must average three round trips, so more walkers suit a
-        small ``tol``. Under annealing, this is the number of independent populations, and "auto"
-        is 16.
-    n_windows : int or "auto", default="auto"
-        Overlapping energy windows, with replica exchange. "auto" is 1, which has been the fastest
-        wherever it was measured.
-    max_steps : int or "auto", default="auto"
-        The most proposals, over all walkers. "auto" is some ten minutes of one core:
-        ``2e13 / (n_samples + 100)`` for ±1 sign networks, and a sixteenth for the classic schedule.
-    max_time : float or None, default=None
-        The most seconds for this call of ``fit``. Setting up, which takes a second or two at a
-        million weights, counts but is not cut short.
-    checkpoint_dir : str, path or None, default=None
-        A folder in which the run is saved as it goes, and from which it resumes. Many runs can
-        share it. It needs an integer ``random_state``.
-    n_jobs : int or None, default=None
-        Threads, or workers of the active joblib backend. The result does not depend on it.
-    random_state : int, RandomState, Generator or None, default=None
-        An integer gives the same result every time.
-    verbose : int, default=0
-        1 shows a progress bar with the present error against ``tol``.
 
     Attributes
     ----------
@@ -147,56 +88,7 @@ class WangLandauDoS(BaseDoS):
     (True, 0, True)
     """
 
-    def __init__(
-        self,
-        hidden_layer_sizes: tuple[int, ...] = (),
-        *,
-        activation: str = "sign",
-        weight_values: Any = "binary",
-        fit_intercept: bool = False,
-        intercept_scaling: float = 1.0,
-        network: Network | None = None,
-        loss: str = "errors",
-        bins: Any = "auto",
-        class_weight: Any = None,
-        classes: ArrayLike | None = None,
-        init: Any = None,
-        min_log_probability: float | str = "auto",
-        tol: float = 0.05,
-        schedule: str | ClassicSchedule = "adaptive",
-        energy_range: tuple[float, float] | None = None,
-        n_walkers: int | str = "auto",
-        n_windows: int | str = "auto",
-        max_steps: int | str = "auto",
-        max_time: float | None = None,
-        checkpoint_dir: PathLike | None = None,
-        n_jobs: int | None = None,
-        random_state: RandomState = None,
-        verbose: int = 0,
-    ) -> None:
-        self.hidden_layer_sizes = hidden_layer_sizes
-        self.activation = activation
-        self.weight_values = weight_values
-        self.fit_intercept = fit_intercept
-        self.intercept_scaling = intercept_scaling
-        self.network = network
-        self.loss = loss
-        self.bins = bins
-        self.class_weight = class_weight
-        self.classes = classes
-        self.init = init
-        self.min_log_probability = min_log_probability
-        self.tol = tol
-        self.schedule = schedule
-        self.energy_range = energy_range
-        self.n_walkers = n_walkers
-        self.n_windows = n_windows
-        self.max_steps = max_steps
-        self.max_time = max_time
-        self.checkpoint_dir = checkpoint_dir
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.verbose = verbose
+    schedule: str | ClassicSchedule = "adaptive"
 
     @all_or_nothing
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
@@ -219,31 +111,23 @@ class WangLandauDoS(BaseDoS):
         settings, schedule = Settings.of(self), _schedule_of(self.schedule)
         problem = read_problem(self, X, y, sample_weight)
         data = problem.data(fastest=schedule not in SCHEDULES.values())  # classic has one engine
-        run = with_hidden_levels(count_networks(schedule, data, self, settings), data, problem.rows)
-        self.dos_: Any = run.density(data.quantity)
-        self._keep(run, data, problem.classes)
-        self.converged_ = run.has_converged("network", energy_range=self.energy_range)
+        run = count_networks(schedule, Hazards(data, problem.rows), self, settings)
+        self._keep_run(run, data, problem.classes, energy_range=self.energy_range)
         return self
 
-    def _keep(self, run: Run, data: Data, classes: Array) -> None:
-        measurement = run.measurement
-        self._data, self._voters = data, measurement.best_states
-        self._levels, self._learned = CountedLevels.of(run), measurement.memory
-        self.coefs_, self.classes_ = data.architecture.split(self._voters[0])[0], classes
-        self.min_log_probability_ = measurement.floors.anywhere
-        self.n_steps_, self.n_round_trips_ = measurement.n_steps, measurement.n_round_trips
-        self.resumed_from_step_ = measurement.resumed_from_step
+    def _keep_run(self, run: Run, data: Data, classes: Array, **ranges: object) -> None:
+        outcome = run.outcome(data.quantity, "network", **ranges)
+        self._keep(outcome._replace(states=run.measurement.best_states), data, classes)
+        self._levels, self._learned = CountedLevels.of(run), outcome.memory
+        self.min_log_probability_ = run.measurement.floors.anywhere
 
-    def _ensemble(self) -> Ensemble:
-        curve, rarest = (
-            getattr(self.dos_, "marginal", self.dos_),
-            getattr(self._levels, "rarest", None),
-        )
-        fit = Fit(Settings.of(self), self.n_steps_, self.converged_, self._learned, rarest)
-        return SampledEnsemble(self._data, curve, self._levels, fit)
+    def _draw(self, order: Order, budget: Budget, rng: np.random.Generator) -> Draws:
+        model = model_of(self._data.training_part(), self._levels.binning.levels)
+        fit = Fit(Settings.of(self, budget), self.n_steps_, self.converged_, self._levels.rarest)
+        return draw_sampled(model, order, fit, self._learned, rng)
 
 
-def _schedule_of(given: Any) -> Schedule:
+def _schedule_of(given: object) -> Schedule:
     if isinstance(given, ClassicSchedule):
         return partial(run_classic, given)
     if not isinstance(given, str) or given not in (*SCHEDULES, "classic"):

@@ -11,6 +11,8 @@ import numpy as np
 from joblib import Parallel, delayed
 
 from dostk import DensityOfStates, WangLandauDoS
+from dostk._density.assembly import Census, density_of
+from dostk._density.binning import binning_of_errors
 from dostk._io.files import PathLike
 from dostk._runtime.parallel import count_jobs
 from dostk._runtime.progress import Progress
@@ -152,4 +154,6 @@ def average(results: Sequence[DensityOfStates]) -> DensityOfStates:
     mean, n_weights = shares.mean(axis=0), results[0].n_weights
     with np.errstate(divide="ignore", invalid="ignore"):
         se = (shares / mean).std(axis=0, ddof=1) / np.sqrt(len(results))
-        return DensityOfStates(np.log(mean) + n_weights * np.log(2), se, n_weights)
+        census = Census.plain(results[0].energies, np.log(mean) + results[0].log_volume, se)
+    binning = binning_of_errors(np.ones(len(mean) - 1))
+    return density_of(census, binning, n_weights, results[0].log_volume, "errors")

@@ -92,9 +92,6 @@ class HierarchicalFeatureModel(OneToOneFeatureMixin, TransformerMixin, BinaryDen
         self.binarize = binarize
         self.random_state = random_state
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(({"g_in_sample_": state["g_"]} if "g_" in state else {}) | state)
-
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = []

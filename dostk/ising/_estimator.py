@@ -119,8 +119,6 @@ class PairwiseIsing(BinaryDensity):
     True
     """
 
-    _centre: tuple[Array, float] | None = None  # of the penalty: the means, and the rows' number
-
     def __init__(
         self,
         method: str = "auto",
@@ -154,11 +152,6 @@ class PairwiseIsing(BinaryDensity):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = self.missing == "marginalize"
         return tags
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """A pickle from an earlier release lacks what was added since."""
-        added = dict.fromkeys(["synchrony_", "_evidence"] * ("couplings_" in state))
-        super().__setstate__(vars(type(self)()) | added | state)
 
     @classmethod
     def from_parameters(
@@ -354,7 +347,7 @@ class PairwiseIsing(BinaryDensity):
         if self._evidence is None or n > _errors.MOST_SPINS:
             return np.full((n, n), np.nan)
         alpha, n_seen, doubt = self._evidence
-        penalty = Penalty.around(alpha, *self._centre or (np.zeros(n), math.inf))
+        penalty = Penalty.around(alpha, *self._centre)
         if doubt:
             warn(UndersampledWarning, doubt)
         joint = n <= _errors.MOST_JOINT_SPINS and self.method_ != "pseudolikelihood"

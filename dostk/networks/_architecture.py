@@ -14,6 +14,8 @@ from dostk.networks._layers import Conv2d, Dense, MaxPool2d, Network
 
 # A Gaussian weight is an integer: its value times this.
 GAUSSIAN_UNIT = 2**18
+# Entries of the largest array that one batch of forward passes may make.
+BATCH_ENTRIES = 2**22
 
 
 class Stage(NamedTuple):
@@ -102,6 +104,22 @@ class Architecture:
     @property
     def stages(self) -> list[Stage]:
         return self._pooled_stages[1]
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """The inputs, and the units of each layer."""
+        return self.n_features, *(stage.n_units for stage in self.stages)
+
+    @property
+    def is_perceptron(self) -> bool:
+        return self.sizes[1:] == (1,)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is dense, with ±1 weights and sign units, no biases and no idle output."""
+        layers = self.network.layers
+        signs = all(isinstance(layer, Dense) and layer.activation == "sign" for layer in layers)
+        return signs and self.values == (-1, 1) and not self.intercept and self.n_outputs != 2
 
     @property
     def n_weights(self) -> int:

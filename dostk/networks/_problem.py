@@ -1,7 +1,7 @@
 """A network and its rows as the user gave them, and their way into the kernels' integers."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.utils.class_weight import compute_class_weight
@@ -9,8 +9,10 @@ from sklearn.utils.class_weight import compute_class_weight
 from dostk._simd.arrays import Array
 from dostk._validation.checks import check_real, index_labels
 from dostk.networks._architecture import Architecture
-from dostk.networks._engines import Data, encodings
+from dostk.networks._data import Data
 from dostk.networks._exactness import probe, warn_of_coarse_weights
+
+ClassWeight = Mapping[Hashable, float] | str | None
 
 
 class Problem(NamedTuple):
@@ -20,7 +22,7 @@ class Problem(NamedTuple):
     classes: Array
     loss: str
     sample_weight: Array
-    class_weight: Any
+    class_weight: ClassWeight
 
     def data(
         self, held_out: Array | None = None, reference: Array | None = None, fastest: bool = False
@@ -47,7 +49,7 @@ class Problem(NamedTuple):
 
         Held-out rows come last, or are dropped for a reference.
         """
-        order: Any = slice(None)
+        order: slice | Array = slice(None)
         n_train = len(self.rows)
         if held_out is not None:
             n_train = int(np.count_nonzero(~held_out))
@@ -56,12 +58,13 @@ class Problem(NamedTuple):
         rows, labels = self.rows[order], self.labels[order]
         given = self.sample_weight[order][:n_train]
         weights = row_weights(labels[:n_train], self.classes, given, self.class_weight)
-        rest = n_train, reference, self.loss, weights
-        for data in encodings(self.architecture, rows, labels, *rest):
-            yield data, rows
+        real = Data(self.architecture, rows, labels, n_train, reference, self.loss, weights)
+        if self.architecture.is_plain and real.quantity == "errors":
+            yield real.encoded(for_signs=True), rows
+        yield real.encoded(for_signs=False), rows
 
 
-def row_weights(labels: Array, classes: Array, weights: Array, given: Any) -> Array | None:
+def row_weights(labels: Array, classes: Array, weights: Array, given: ClassWeight) -> Array | None:
     """Multiply the rows' weights by ``given``, a class_weight. None means that all are 1."""
     by_class = np.ones(len(classes))
     if isinstance(given, dict):

@@ -13,6 +13,7 @@ from scipy.spatial.distance import cdist
 
 from dostk._simd.arrays import Array
 from dostk.networks._architecture import Architecture
+from dostk.networks._general.arithmetic import Arithmetic
 
 # A cliff is this many nats high. The search looks around all the networks of a lower one.
 LEAST_CLIFF = 8.0
@@ -25,7 +26,7 @@ CONE_WORK = 10**10
 APART = ", and few networks tell such rows apart"
 
 
-def idle_entropy(architecture: Architecture, inputs: Array) -> float:
+def _idle_entropy(architecture: Architecture, inputs: Array) -> float:
     """Return the log of the number of networks that compute the same by symmetry alone."""
     first, total = architecture.stages[0], 0.0
     for stage, negatable in zip(architecture.stages[:-1], architecture.negatable, strict=False):
@@ -37,15 +38,17 @@ def idle_entropy(architecture: Architecture, inputs: Array) -> float:
 class Wedges:
     """The rows' directions, and those among them that are hard to tell apart."""
 
-    def __init__(self, architecture: Architecture, inputs: Array, labels: Array) -> None:
+    def __init__(self, architecture: Architecture, X: Array, labels: Array, counted: Array) -> None:
         first, values = architecture.stages[0], architecture.values
+        inputs = Arithmetic(architecture).inputs(X)
+        self.idle_entropy = _idle_entropy(architecture, inputs) if values else 0.0
         # Otherwise the walk has tried all that a unit can do.
         self.possible = (
             not values or first.is_conv or first.fan_in * math.log(len(values)) >= LEAST_CLIFF
         )
-        tops = np.abs(inputs).max(axis=1, keepdims=True).astype(np.float64)
-        rows = inputs / np.where(tops > 0, tops, 1)
-        self.rows = rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1)
+        tops = np.abs(inputs).max(axis=1, keepdims=True)
+        self.rows = inputs / np.where(tops > 0, tops, 1)
+        self.rows *= counted[:, None] / np.maximum(np.linalg.norm(self.rows, axis=1), 1)[:, None]
         self.linear = len(architecture.stages) == 1 and architecture.n_outputs <= 2
         self.odd = self.linear or first.activation == "sign"  # a row's negative tells nothing new
         self.labels = labels

@@ -1,11 +1,10 @@
 """What a model tells the sampler. ``docs/development.md`` shows how to add one."""
 
 import copy
-import math
 from abc import abstractmethod
 from collections.abc import Iterable
 from itertools import pairwise
-from typing import Any, Protocol, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -14,8 +13,11 @@ from dostk._simd.arrays import LANES, Array
 from dostk.sampling._annealing.path import Path
 from dostk.sampling._lanes._constants import LONGEST_PARTIAL_SWEEP
 from dostk.sampling._lanes.variables import CollectiveVariables, Variable
-from dostk.sampling._observing import OBSERVING_FRACTION, Observer, Seen
+from dostk.sampling._observing import Observer
 from dostk.sampling._space import Space
+
+# Arrays, and plain values.
+Fingerprint = tuple[tuple[object, ...], tuple[object, ...]]
 
 
 class Sweep:
@@ -66,7 +68,22 @@ class Walkers(Protocol):
         self, seeds: Array, betas: Array, first: int, length: int, *arrays: Array
     ) -> Array: ...
 
-    def walk(self, block: Any, tables: Any, window: int, first: int, count: int) -> None: ...
+    def walk(self, block: object, tables: object, window: int, first: int, count: int) -> None: ...
+
+
+class Steering(NamedTuple):
+    """How the adaptive schedule moves its walkers. It affects a result's speed, not its truth."""
+
+    can_approximate: bool = False  # whether it has faster, approximate costs to steer by
+    pair_moves: bool = False  # whether every other sweep flips two sites at once
+    guide_period: int = 0  # if not 0, the guides refine the energy, with this many bins to a level
+    # Unbiased time per level, in units of the biased time of one. It falls on the peak, and keeps
+    # the probabilities and moments precise.
+    bulk_effort: float = 0.6
+    # A cell whose acceptance rate is a gets time in proportion to a ** -slowness_power.
+    slowness_power: float = 0.8
+    # The factor by which a round of learning is longer than the last, if that found new levels.
+    exploring_growth: float = 1.1
 
 
 class Model(Space):
@@ -77,43 +94,22 @@ class Model(Space):
     step_cost: int  # the time of a proposal, in about 30 ps; it sets the default budget
     working_bytes = 0  # what the kernel needs per walker, beside the state
 
-    can_approximate = False  # whether the kernel has faster, approximate costs to steer by
     holds_gil = False
     observer: Observer | None = None  # if other functions of the state are to be tallied
-    is_spin_system = False
     rounding = 0.0  # how far the kernel's energies may be off
 
     @property
     def symmetric(self) -> bool:
         return self.variables.symmetric
 
-    def frame_interval(self, n_steps: float) -> int:
-        """Return how many stretches of so many proposals go by between the observer's frames."""
-        cost = 0 if self.observer is None else self.observer.cost * (1 + self.symmetric)
-        return math.ceil(cost / (OBSERVING_FRACTION * n_steps * self.pacing_cost))
-
-    def observe(self, frames: Array, costs: Array) -> list[Seen]:
-        """Measure the frames of a film. Mirror images count too, on their own levels."""
-        states, costs = frames.reshape(len(frames), -1).T, costs.ravel().astype(np.int64)
-        views = [(states, costs)]
-        if self.symmetric:
-            views.append((self.mirror(states), (self.levels.count << self.levels.shift) - costs))
-        return [] if self.observer is None else [self.observer.see(self, *each) for each in views]
+    @property
+    def steering(self) -> Steering:
+        return Steering()
 
     @property
     def pacing_cost(self) -> int:
         """The ``step_cost`` that sizes rounds and searches, and so changes the result."""
         return self.step_cost
-
-    @property
-    def pair_moves(self) -> bool:
-        """Whether every other sweep flips two sites at once."""
-        return False
-
-    @property
-    def guide_period(self) -> int:
-        """If not 0, the guides refine the energy, with this many bins from level to level."""
-        return 0
 
     @abstractmethod
     def energy(self, states: Array) -> Array:
@@ -124,7 +120,7 @@ class Model(Space):
         """Hand states of shape (n_sites, 16) to the kernel."""
 
     @abstractmethod
-    def fingerprint(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    def fingerprint(self) -> Fingerprint:
         """Return the arrays and the plain values that tell this model's checkpoints from others."""
 
     def fast_paths(self, wanted: Array) -> list[Path]:
@@ -139,11 +135,6 @@ class Model(Space):
         model.variables = variables
         return model
 
-    def spare_walkers(self, approximate: bool) -> Walkers:
-        """Return walkers on states that are there to be overwritten."""
-        state = self.draw(np.random.default_rng(0))
-        return self.walkers(np.repeat(state[:, None], LANES, axis=1), approximate)
-
     def levels_of(self, states: Array) -> Array:
         """Return the level of each row, as the kernel counts it."""
         costs = [np.zeros(0, np.int32)]
@@ -153,12 +144,18 @@ class Model(Space):
         return self.variables.level_of(np.concatenate(costs)[: len(states)])
 
 
+def spare_walkers(model: Model, approximate: bool) -> Walkers:
+    """Return walkers on states that are there to be overwritten."""
+    state = model.draw(np.random.default_rng(0))
+    return model.walkers(np.repeat(state[:, None], LANES, axis=1), approximate)
+
+
 class BinnedModel(Model):
     """A model that can be put on any levels."""
 
     centre: float | None = None  # the energy about which ``mirror`` reflects, if it does
     n_auto_bins: int
-    most_steps: int  # the most levels of a grid that are worth keeping apart
+    most_steps = 0  # the most levels of a grid that are worth keeping apart
     seen: Array  # the energies that the levels were planned from
 
     @abstractmethod
@@ -169,9 +166,9 @@ class BinnedModel(Model):
     def adopt(self, levels: Levels) -> None:
         """Prepare the kernel's arrays for costs in ``levels.unit``; set ``rounding``."""
 
-    def decode(self, states: Array) -> Array:
-        """Return states as users write them, in a type whose products cannot overflow."""
-        return states.astype(np.int64)
+    def comb_sample(self) -> Array | None:
+        """Return the energies of random states, if they may come in evenly spaced clusters."""
+        return None
 
     def on(self, levels: Levels, seen: Array) -> Self:
         """Return a copy that is ready to be sampled on these levels."""

@@ -4,6 +4,7 @@ Now and then the kernel copies its walkers into a *frame*. NumPy measures a batc
 adds the values up by the walkers' energies. The walk itself is the same with or without this.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -37,7 +38,19 @@ class Observer(NamedTuple):
         n_cells = levels.count * parts_observed(levels)
         return np.zeros((1 + len(self.names), n_cells, n_replicas + N_MOMENTS))
 
-    def see(self, space: Space, states: Array, costs: Array) -> Seen:
+    def interval(self, space: Space, work: float) -> int:
+        """Return how many stretches of this much work go by between two frames."""
+        return math.ceil(self.cost * (1 + space.symmetric) / (OBSERVING_FRACTION * work))
+
+    def watch(self, space: Space, frames: Array, costs: Array) -> list[Seen]:
+        """Measure the frames of a film. Mirror images count too, on their own levels."""
+        states, costs = frames.reshape(len(frames), -1).T, costs.ravel().astype(np.int64)
+        views = [(states, costs)]
+        if space.symmetric:
+            views.append((space.mirror(states), (space.levels.count << space.levels.shift) - costs))
+        return [self._see(space, *each) for each in views]
+
+    def _see(self, space: Space, states: Array, costs: Array) -> Seen:
         levels = space.levels
         shift = levels.shift - parts_observed(levels).bit_length() + 1
         # On so few values, np.clip and np.vstack would take as long as the measuring.

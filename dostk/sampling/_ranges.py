@@ -8,29 +8,30 @@ from pathlib import Path
 
 import numpy as np
 
-from dostk._density.binning import MAX_BINS, MAX_LEVELS, Binning, Bins, Range, plan_binning
-from dostk._density.combs import edges_between_teeth
+from dostk._density.binning import (
+    MAX_LEVELS,
+    Binning,
+    Bins,
+    Range,
+    Spread,
+    binning_of_spread,
+    plan_binning,
+)
 from dostk._density.floors import NO_FLOORS, Floors
 from dostk._density.levels import Levels
-from dostk._runtime.progress import Progress
+from dostk._density.resolution import warn_of_crowding
 from dostk._runtime.running import Checkpoint
 from dostk._simd.arrays import Array, row_batches
 from dostk._simd.streams import make_generator
-from dostk._validation.warning import warn
-from dostk.exceptions import BinningWarning
 from dostk.sampling._model import BinnedModel
 from dostk.sampling._run import Run
 from dostk.sampling._schedule import Request, Schedule
-from dostk.sampling._scouting import scout
+from dostk.sampling._scouting import random_energies, scout
 from dostk.sampling._settings import Settings
 
 # With no bounds, scouts can follow the energy this many spreads away from that of random states.
 SCOUTING_REACH = 2**12
 MOST_ATTEMPTS = 30
-PROBING_WORK = 10**7  # in units of Model.step_cost
-MOST_AUTO_BINS = 9 * MAX_BINS // 10  # the walk may go a little beyond the scouts
-# A run sees each state of its lowest level many times only if there are no more than these.
-MOST_RESOLVED_STATES = 400
 
 
 def find_range_and_run(
@@ -48,10 +49,9 @@ def find_range_and_run(
     given, refuted = extremes[:0] if init is None else init, None
     for _ in range(MOST_ATTEMPTS):
         span, step = (float(seen.min()), float(seen.max())), model.grid_step(seen)
-        binning = lay_levels(model, seen, step, bins, ends, refuted)
-        if settings.checkpoint_dir is not None and model.is_spin_system:
-            earlier = None if binning.levels.on_grid else _stored(model, seen, bins, ends, settings)
-            binning = earlier or binning
+        binning = lay_levels(model, seen, None if step == refuted else step, bins, ends)
+        if settings.budget.checkpoint_dir is not None and not binning.levels.on_grid:
+            binning = _stored(model, seen, bins, ends, settings) or binning
         placed, wanted = model.on(binning.levels, seen), binning.wanted(ends)
         if values is not None:
             wanted = np.outer(wanted, values)
@@ -74,10 +74,10 @@ def _survey(
     model: BinnedModel, bins: Bins, settings: Settings, init: Array | None = None
 ) -> tuple[Array, Array]:
     """Return the two extreme states that scouts find, and the energies that they have seen."""
-    rng = make_generator(settings.random_state, "annealing")
+    rng, budget = make_generator(settings.random_state, "annealing"), settings.budget
     # The levels name a checkpoint, so where there is one they must not depend on the clock.
-    patience = settings.seconds_left / 2 if settings.checkpoint_dir is None else None
-    with Progress(settings.title, settings.verbose) as progress:
+    patience = budget.seconds_left / 2 if budget.checkpoint_dir is None else None
+    with budget.progress() as progress:
         states = scout(_for_scouting(model, rng), rng, progress, patience)
     given = states[:0] if init is None else init
     extremes, seen = _extremes(model, np.concatenate([states, given]))
@@ -87,24 +87,11 @@ def _survey(
 
 
 def lay_levels(
-    model: BinnedModel,
-    seen: Array,
-    step: float | None,
-    bins: Bins,
-    ends: Range,
-    refuted: float | None = None,
+    model: BinnedModel, seen: Array, step: float | None, bins: Bins, ends: Range
 ) -> Binning:
-    """``step`` is that of a grid through the energies seen, which is not used if ``refuted``."""
-    if step == 0:
-        step = abs(float(seen.min())) or 1.0  # a single energy so far
-    if step is not None and (step == refuted or np.ptp(seen) > step * model.most_steps):
-        step = None
-    n_auto = min(model.n_auto_bins, MOST_AUTO_BINS)
-    if bins is None and step is None and model.is_spin_system:
-        energies = _random_energies(model, np.random.default_rng(0))
-        if (edges := edges_between_teeth(energies, seen, n_auto)) is not None:
-            return plan_binning(seen, model.bounds, None, len(edges), edges, ends).continued()
-    return plan_binning(seen, model.bounds, step, n_auto, bins, ends)
+    """``step`` is that of a grid through the energies seen."""
+    spread = Spread(seen, model.bounds, step, model.most_steps, model.n_auto_bins)
+    return binning_of_spread(spread, bins, ends, model.comb_sample)
 
 
 def _stored(
@@ -119,49 +106,27 @@ def _stored(
     earlier = plan_binning(seen, model.bounds, None, model.n_auto_bins, bins, ends)
     request = Request(model.on(earlier.levels, seen), earlier.wanted(ends))
     key = request.checkpoint_key((settings.n_blocks, settings.n_windows), settings.random_state)
-    return earlier if Checkpoint(str(settings.checkpoint_dir), "dos", key).path.exists() else None
+    folder = str(settings.budget.checkpoint_dir)
+    return earlier if Checkpoint(folder, "dos", key).path.exists() else None
 
 
 def has_checkpoint(model: BinnedModel, bins: Bins, ends: Range, settings: Settings) -> bool:
     """Say whether an adaptive run of this model, on real energies, has left a checkpoint."""
-    if settings.checkpoint_dir is None or not any(Path(settings.checkpoint_dir).glob("dos-*")):
+    if (folder := settings.budget.checkpoint_dir) is None or not any(Path(folder).glob("dos-*")):
         return False
     return _stored(model, _survey(model, bins, settings)[1], bins, ends, settings) is not None
 
 
 def typical_energies(model: BinnedModel, settings: Settings) -> Array:
     """Return the energies of as many random states as a moment allows."""
-    return _random_energies(model, make_generator(settings.random_state, "typical losses"))
-
-
-def _random_energies(model: BinnedModel, rng: np.random.Generator) -> Array:
-    batch = int(np.clip(PROBING_WORK // (model.n_sites * model.pacing_cost), 16, 10_000))
-    return np.concatenate([model.energy(model.draw(rng, batch)) for _ in range(8)])
+    return random_energies(model, make_generator(settings.random_state, "typical losses"))
 
 
 def _warn_of_poor_bins(run: Run, seen: Array) -> None:
-    levels, edges = run.binning.levels, run.binning.edges
-    if levels.on_grid or edges is None:
-        return
-    low, lowest = seen.min(), levels.index(seen.min())
-    entropy = run.measurement.log_probability_by_level[lowest] + run.request.model.log_volume
-    noise = min(1e-9, 1e-9 * levels.width) + 1e-12 * abs(low)
-    close = np.unique(seen[seen < low + levels.width / 100])
-    crowded = np.count_nonzero(np.diff(close) > noise) > 1
-    if entropy > np.log(MOST_RESOLVED_STATES) and run.measurement.parts is not None:
-        # However many they are, states that share the lowest energy are seen often.
-        visits, _, variances = (each[lowest] for each in levels.moments(run.measurement.parts))
-        first, sharp = (visits > 0).argmax(), variances <= run.request.model.rounding**2
-        crowded |= not (sharp[first] and visits[first] > 0.01 * visits.sum())
-    proven = low <= (run.request.model.bounds or [-np.inf])[0] + noise
-    if crowded and not proven and entropy > np.log(3) and run.wanted_levels[lowest]:
-        warn(
-            BinningWarning,
-            f"Bins {edges[1] - edges[0]:.3g} wide do not resolve the low energies: the lowest "
-            f"holds some e^{entropy:.0f} states. There may be lower ones than the lowest seen, and "
-            "averages at low temperature are not reliable. Pass edges for the low part as bins, "
-            "lower any penalties that set the range, or enumerate.",
-        )
+    model, levels, low = run.request.model, run.binning.levels, seen.min()
+    proven = low <= (model.bounds or [-np.inf])[0] + levels.noise_at(low)
+    if not (levels.on_grid or proven) and run.wanted_levels[levels.index(low)]:
+        warn_of_crowding(run.measurement, levels, seen, model.log_volume, model.rounding)
     run.binning.warn_of_ties(np.unique(seen))
 
 

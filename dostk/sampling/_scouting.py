@@ -19,6 +19,7 @@ STAGES_TO_FREEZE = 6
 # A quench makes a sweep at each of these betas, by level.
 QUENCH_BETAS = np.repeat(np.array([20, -20, 20, -20, 20], np.float32), 8)
 N_QUENCHES, MOST_QUENCH_WORK = 4, 3 * 10**9
+PROBING_WORK = 10**7  # in units of Model.step_cost
 
 
 class _Scouts:
@@ -79,3 +80,9 @@ def quench(model: Model, rng: np.random.Generator) -> Array:
         walkers.cool(streams, QUENCH_BETAS, 0, len(model.sweep), ranks, costs, ends)
         found.append(ends[:2])
     return np.concatenate(found)
+
+
+def random_energies(model: Model, rng: np.random.Generator) -> Array:
+    """Return the energies of as many random states as a moment allows."""
+    batch = int(np.clip(PROBING_WORK // (model.n_sites * model.pacing_cost), 16, 10_000))
+    return np.concatenate([model.energy(model.draw(rng, batch)) for _ in range(8)])

@@ -2,13 +2,16 @@
 
 import importlib
 import inspect
+import operator
 import re
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any
 
 from joblib import wrap_non_picklable_objects
 from scipy import LowLevelCallable
 
+from dostk._io.schema import stored
 from dostk._validation.checks import check_int
 from dostk.datasets._instances import MAX_SITES
 from dostk.systems._potts import MAX_STATES
@@ -26,6 +29,7 @@ _SYNONYMS = {
 }
 
 
+@stored("Custom", "n_sites energy n_states delta")
 @dataclass(frozen=True, eq=False, repr=False)
 class Custom:
     """Sites with values from 0 to ``n_states - 1``, and any finite energy.
@@ -82,7 +86,7 @@ class Custom:
     def __repr__(self) -> str:
         return f"<Custom: {self.n_sites} sites of {self.n_states} states>"
 
-    def __getstate__(self) -> dict[str, Any]:
+    def _portable_attributes(self) -> dict[str, object]:
         return vars(self) | {name: _portable(name, getattr(self, name)) for name in C_SIGNATURES}
 
 
@@ -127,7 +131,9 @@ def _portable(name: str, function: Any) -> Any:
     """Return what can stand for a function in another process."""
     if _is_cfunc(function):
         options = function._compiler.targetoptions | {"locals": function._compiler.locals}
-        return _Recompiled(name, wrap_non_picklable_objects(function.__wrapped__, False), options)
+        compiler = _Call(partial(importlib.import_module("numba").cfunc, **options), function._sig)
+        source = wrap_non_picklable_objects(function.__wrapped__, False)
+        return _Call(operator.call, compiler, source)
     if function is not None and compiled_form(name, function) is not None:
         raise TypeError(
             f"The compiled {name} is an address in this process, so it cannot be pickled or sent "
@@ -136,20 +142,11 @@ def _portable(name: str, function: Any) -> Any:
     return function
 
 
-@dataclass
-class _Recompiled:
-    name: str
-    source: Any
-    options: dict[str, Any]
+class _Call:
+    """It is unpickled as the result of a call."""
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _compile, (self.name, self.source, self.options)
+    def __init__(self, function: object, *arguments: object) -> None:
+        self.call = function, arguments
 
-
-def _compile(name: str, source: Any, options: dict[str, Any] | None = None) -> Any:
-    numba = importlib.import_module("numba")
-    types = numba.types
-    values, out = types.CPointer(types.int8), types.CPointer(types.float64)
-    move = (types.intp, values) if name == "delta" else ()
-    signature = types.void(values, types.intp, types.intp, *move, out, types.voidptr)
-    return numba.cfunc(signature, **options or {})(source)
+    def __reduce__(self) -> tuple[object, ...]:
+        return self.call

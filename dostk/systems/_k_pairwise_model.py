@@ -1,13 +1,13 @@
 """The K-pairwise model as the sampler's model."""
 
-from dataclasses import astuple
-from functools import partial
+from dataclasses import astuple, dataclass
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from dostk._density.levels import LARGEST_COST, Levels
+from dostk._io.schema import stored
 from dostk._simd.arrays import Array
 from dostk.ising._model import Terms, log_weights, split
 from dostk.sampling._model import Walkers
@@ -16,12 +16,16 @@ from dostk.systems._custom import Custom
 from dostk.systems._pairwise_model import kernels
 
 
-def k_pairwise_system(terms: Terms) -> Custom:
-    return Custom(len(terms.matrix), partial(k_pairwise_energy, terms))
+@stored("KPairwiseEnergy", "terms")
+@dataclass(frozen=True, eq=False)
+class KPairwiseEnergy:
+    terms: tuple[Array, Array]
 
+    def __post_init__(self) -> None:
+        vars(self)["terms"] = tuple(self.terms)
 
-def k_pairwise_energy(terms: Terms, states: Array) -> Array:
-    return -log_weights(terms, states > 0)
+    def __call__(self, states: Array) -> Array:
+        return -log_weights(Terms(*self.terms), states > 0)
 
 
 class KPairwiseModel(CustomModel):
@@ -31,8 +35,7 @@ class KPairwiseModel(CustomModel):
 
     def __init__(self, system: Custom) -> None:
         super().__init__(system)
-        energy: Any = system.energy
-        self.terms: Terms = energy.args[0]
+        self.terms = Terms(*system.energy.terms)
         self.holds_gil, self.step_cost = False, 80 + 3 * self.n_sites
         reach, synchrony = np.abs(np.triu(self.terms.matrix)).sum(), self.terms.synchrony
         self.bounds = float(-reach - synchrony.max()), float(reach - synchrony.min())

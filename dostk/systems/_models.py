@@ -12,13 +12,12 @@ from dostk.systems._base_model import SystemModel
 from dostk.systems._callback_model import CustomModel
 from dostk.systems._custom import Custom
 from dostk.systems._ising import Ising
-from dostk.systems._k_pairwise_model import KPairwiseModel, k_pairwise_energy, k_pairwise_system
+from dostk.systems._k_pairwise_model import KPairwiseEnergy, KPairwiseModel
 from dostk.systems._marginal_model import FreeEnergy, FreeEnergyModel
 from dostk.systems._pairwise_model import IsingModel, PottsModel
 from dostk.systems._potts import Potts
 
 System = Ising | Potts | FreeEnergy | Custom
-_k_pairwise_energy = k_pairwise_energy  # the name in pickles of format version 2
 
 
 def as_system(given: Any) -> System:
@@ -27,7 +26,7 @@ def as_system(given: Any) -> System:
     if isinstance(given, PairwiseIsing):
         values = coding_of(given)
         if given.synchrony_ is not None:
-            return k_pairwise_system(given._model())
+            return Custom(len(given.fields_), KPairwiseEnergy(given._model()))
         return Ising(given.couplings_, given.fields_, values=values)
     if isinstance(given, StackedRBM):
         values = coding_of(given)
@@ -54,5 +53,5 @@ def model_of(system: System) -> SystemModel:
         return PottsModel(system)
     if not isinstance(system, Custom):
         return FreeEnergyModel(system)
-    is_k_pairwise = getattr(system.energy, "func", None) is k_pairwise_energy
+    is_k_pairwise = isinstance(system.energy, KPairwiseEnergy)
     return KPairwiseModel(system) if is_k_pairwise else CustomModel(system)

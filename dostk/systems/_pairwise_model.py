@@ -62,11 +62,8 @@ class IsingModel(PairwiseModel):
         self.sublattice = None if system.fields.any() else _sublattice(self.matrix)
         self.centre = None if self.sublattice is None else system.offset
 
-    def draw(self, rng: np.random.Generator, *shape: int) -> Array:
-        return 2 * super().draw(rng, *shape) - 1
-
-    def numbered(self, numbers: Array) -> Array:
-        return 2 * super().numbered(numbers) - 1
+    def encode(self, digits: Array) -> Array:
+        return 2 * digits - 1
 
     def magnetization(self, states: Array) -> Array | None:
         return np.abs(states.sum(axis=1, dtype=_counter(self.n_sites))) / self.n_sites

@@ -194,9 +194,9 @@ def test_alignment_renumbers_channels_and_keeps_the_function():
         "loss": "hinge",
     }
     data = read_problem(WangLandauDoS(**options), X, y, None).data()
-    target, weights = data.network.draw(rng, 2)
+    target, weights = data.architecture.draw(rng, 2)
     before = weights.copy()
-    _align(data.network, target, weights)
+    _align(data.architecture, target, weights)
     assert data.energy(weights[None]) == data.energy(before[None])
     assert np.float64(weights[:40]) @ target[:40] > np.float64(before[:40]) @ target[:40]
 

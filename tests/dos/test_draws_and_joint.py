@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from nets import sign_architecture
 from scipy import stats
 from sklearn.exceptions import ConvergenceWarning
 from truth import (
@@ -22,7 +23,6 @@ from dostk import ExactDoS, JointWangLandauDoS, WangLandauDoS
 from dostk.datasets import make_teacher
 from dostk.dos import generalization_curve, overlaps
 from dostk.dos._analysis import _align
-from dostk.networks._sign.architecture import SignNetwork
 
 NETWORKS = [(13, (), "real"), (12, (), "signs"), (4, (3,), "real"), (3, (2, 2), "integers")]
 
@@ -91,7 +91,7 @@ def test_overlaps_of_a_perceptron():
 
 
 def test_alignment_undoes_the_symmetries_of_hidden_units():
-    rng, network = np.random.default_rng(0), SignNetwork((31, 9, 3, 1)).general
+    rng, network = np.random.default_rng(0), sign_architecture(31, (9, 3), 1)
     first, second, third = network.to_coefs(original := network.draw(rng))
     order, signs = rng.permutation(9), rng.choice([-1, 1], 9)
     twin = [first[:, order] * signs, -second[order] * signs[:, None], -third]

@@ -10,7 +10,7 @@ from truth import brute_counts, classify, flatten, make_labels, make_rows, state
 from dostk import ClassicSchedule, ExactDoS, WangLandauDoS
 from dostk.datasets import make_random_labels, make_teacher
 from dostk.networks import Conv2d, Dense, MaxPool2d, Network
-from dostk.networks._sign.architecture import to_integers
+from dostk.networks._sign.arithmetic import to_integers
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(9, 11)), make_labels(9, 2, RNG)

@@ -94,7 +94,7 @@ def test_incremental_energies_never_drift(instruction_set, loss, n_features, n_c
     walkers, start = model.walkers(block.states[0]), block.states.copy()
     for first in range(0, 700, 23):
         team.advance(model, block, tables, first, 23, walkers)
-        flat = block.states[0].T / data.network.weight_unit
+        flat = block.states[0].T / data.architecture.weight_unit
         truth = energies(X[:17], y[:17], flat, options, n_classes=n_classes)
         tests = energies(X[17:], y[17:], flat, options | {"loss": "errors"}, n_classes=n_classes)
         np.testing.assert_array_equal(block.energy_cell[0] % 7, tests)

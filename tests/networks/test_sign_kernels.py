@@ -4,13 +4,13 @@ import weakref
 
 import numpy as np
 import pytest
+from nets import sign_architecture
 from truth import KINDS, brute_counts, classify, make_labels, make_rows
 
 from dostk import ClassicSchedule, ExactDoS, JointWangLandauDoS, WangLandauDoS
 from dostk._simd._cpu import supported
 from dostk.datasets import make_teacher
-from dostk.networks._sign.architecture import SignNetwork
-from dostk.networks._sign.data import make_sign_data
+from dostk.networks._data import Data
 from dostk.networks._sign.model import SignModel
 from dostk.sampling._flat import team
 from dostk.sampling._flat.reweighting import estimate_from
@@ -22,11 +22,8 @@ LARGE = [(101, (), 2), (300, (), 2), (40, (), 5), (140, (6,), 2), (9, (8,), 4), 
 
 
 def problem_of(X, y, hidden):
-    return SignModel(
-        make_sign_data(
-            SignNetwork((X.shape[1], *hidden, 1 if y.max() == 1 else y.max() + 1)), X, y, len(X)
-        )
-    )
+    architecture = sign_architecture(X.shape[1], hidden, 1 if y.max() == 1 else int(y.max()) + 1)
+    return SignModel(Data(architecture, X, y, len(X)).encoded(for_signs=True))
 
 
 @pytest.mark.parametrize(("n_features", "hidden", "n_classes"), SMALL)

@@ -83,7 +83,7 @@ def test_a_skewed_spectrum_is_not_taken_for_clusters():
 def test_a_checkpoint_on_the_earlier_bins_resumes(tmp_path, monkeypatch):
     system = Ising.lattice((4, 4), field=np.sqrt(2) / 100)
     model = SystemDoS(checkpoint_dir=tmp_path, max_steps=50_000, random_state=0)
-    monkeypatch.setattr("dostk.sampling._ranges.edges_between_teeth", lambda *_: None)
+    monkeypatch.setattr("dostk._density.binning.find_comb", lambda *_: None)
     with pytest.warns(NotConvergedWarning):
         model.fit(system)
     monkeypatch.undo()

@@ -20,11 +20,10 @@ import dostk
 from dostk import PairwiseIsing, StackedRBM, SystemDoS
 from dostk._density.binning import plan_binning
 from dostk._simd._cpu import supported
-from dostk.ising._model import Terms
 from dostk.sampling._flat import team
 from dostk.sampling._flat.state import AdaptiveState
 from dostk.systems import Custom, Ising, Potts
-from dostk.systems._k_pairwise_model import k_pairwise_system
+from dostk.systems._k_pairwise_model import KPairwiseEnergy
 from dostk.systems._marginal_model import FreeEnergy
 from dostk.systems._models import model_of
 
@@ -69,7 +68,9 @@ def rbm_energy(n_visible, n_hidden):
 SYSTEMS = {
     "lattice": Ising.lattice((13, 12), -0.3, 0.1),
     "glass": Ising(*random_ising(140, RNG)),
-    "k-pairwise": k_pairwise_system(Terms(COUPLINGS + np.diag(FIELDS), np.cos(np.arange(13.0)))),
+    "k-pairwise": Custom(
+        12, KPairwiseEnergy((COUPLINGS + np.diag(FIELDS), np.cos(np.arange(13.0))))
+    ),
     "potts": Potts(random_ising(30, RNG)[0], 7),
     "rbm": rbm_energy(131, 70),
     "python": Custom(9, walls, n_states=3),

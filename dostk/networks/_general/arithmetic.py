@@ -14,7 +14,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from dostk._simd.arrays import Array
-from dostk.networks._architecture import Architecture, Stage
+from dostk.networks._architecture import BATCH_ENTRIES, Architecture, Stage
 from dostk.networks._quantize import snap
 
 FAR = 2.0**100
@@ -27,8 +27,6 @@ LEAST_FACTOR = 2
 # Gaussian weights have no bound, so each layer's inputs keep about this norm. Sums then have room
 # for 250 times their usual size.
 GAUSSIAN_NORM = 2.0**26
-# Entries of the largest array that one batch of forward passes may make.
-BATCH_ENTRIES = 2**22
 
 
 class Activation(NamedTuple):

@@ -8,16 +8,16 @@ import numpy as np
 from dostk._simd.arrays import Array, round_up
 from dostk._simd.dispatch import load_kernels
 from dostk._validation.checks import check_limit
-from dostk.networks._general.data import GeneralData
+from dostk.networks._data import Data
 
 kernels = load_kernels("networks._general._kernels")
 
 
 class Layout:
-    def __init__(self, data: GeneralData) -> None:
+    def __init__(self, data: Data) -> None:
         data.check()
-        check_limit("layers", len(data.network.stages), kernels.MOST_LAYERS)
-        network, (biases, scales) = data.network, data.arithmetic.constants(data.rows)
+        check_limit("layers", len(data.architecture.stages), kernels.MOST_LAYERS)
+        network, (biases, scales) = data.architecture, data.arithmetic.constants(data.rows)
         self.n_train, self.n_rows = data.n_train, len(data.rows)
         # With an odd number of tiles to a plane, planes do not compete for a set of the cache.
         self.stride = round_up(self.n_rows, kernels.TILE) | kernels.TILE

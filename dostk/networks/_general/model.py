@@ -10,9 +10,9 @@ from dostk._density.levels import LARGEST_COST, Levels
 from dostk._simd.arrays import Array
 from dostk._simd.dispatch import load_kernels
 from dostk.networks import _steering
+from dostk.networks._data import LOG_LOSS_ROUNDING, Data
 from dostk.networks._general._rowwise.paths import row_paths
 from dostk.networks._general.arithmetic import FAR
-from dostk.networks._general.data import LOG_LOSS_ROUNDING, GeneralData
 from dostk.networks._general.layout import Layout
 from dostk.networks._steering import OVERHEAD_IN_ROWS, SHORT_PARTIAL_SWEEP
 from dostk.sampling._annealing.path import Path
@@ -29,13 +29,11 @@ ALMOST_ONE = 1 - 2.0**-50  # added before truncation, it rounds all but 0 up
 class GeneralModel(BinnedModel):
     n_auto_bins = 100
 
-    def __init__(self, data: GeneralData) -> None:
-        self.data, self.network, self.layout = data, data.network, Layout(data)
+    def __init__(self, data: Data) -> None:
+        self.data, self.network, self.layout = data, data.architecture, Layout(data)
         network, layout = self.network, self.layout
         self.n_sites, self.log_volume = network.n_weights, network.log_volume
-        self.n_values = 1 + (
-            layout.n_rows - data.n_train if data.reference is None else self.n_sites
-        )
+        self.n_values = data.n_values
         self.sweep = Sweep(layout.units(), SHORT_PARTIAL_SWEEP)
         self.step_cost = 3 * layout.n_rows * (1 + 3 * layout.log_loss) + OVERHEAD_IN_ROWS
         self.working_bytes = 8 * layout.stride * (layout.n_planes + network.n_outputs + 6)

@@ -116,7 +116,7 @@ cdef void describe(Net* net, model) except *:
     if reference is not None:
         net.reference = &reference[0]
     net.perceptron = network.is_perceptron
-    net.int16, net.stepwise = False, model.pair_moves
+    net.int16, net.stepwise = False, model.steering.pair_moves
     net.layer = -1
 
 

@@ -15,7 +15,8 @@ from dostk._simd.dispatch import load_kernels
 from dostk._simd.streams import make_generator, make_streams
 from dostk._validation.checks import check_int, check_real, name_runs
 from dostk.networks._sign.model import SignModel
-from dostk.sampling._schedule import Request, budget_spent, resume_and_run
+from dostk.sampling._budget import Budget
+from dostk.sampling._schedule import Request
 from dostk.sampling._settings import Settings
 
 kernels = load_kernels("networks._sign._kernels")
@@ -83,20 +84,20 @@ class ClassicState:
 
     @classmethod
     def start(cls, model: SignModel, wanted: Array, rng: np.random.Generator) -> "ClassicState":
-        network, top = model.network, model.n_rows
+        top = model.n_rows
         n_batches = 1 if wanted.all() else 64
-        bulk = np.concatenate([model.levels_of(network.draw(rng, 64)) for _ in range(n_batches)])
+        bulk = np.concatenate([model.levels_of(model.draw(rng, 64)) for _ in range(n_batches)])
         floor, ceiling = np.flatnonzero(wanted)[[0, -1]].tolist()
         low = min(floor, int(np.quantile(bulk, 0.01, method="lower")))
         high = max(ceiling, int(np.quantile(bulk, 0.99, method="higher")))
         return cls(
-            weights=network.draw(rng),
-            order=np.arange(network.n_weights, dtype=np.int32),
+            weights=model.draw(rng),
+            order=np.arange(model.n_sites, dtype=np.int32),
             streams=make_streams(rng),
             draws=np.zeros(LANES, np.float32),
             entropy=np.zeros(top + 1),
             visits=np.zeros(top + 1, np.int64),
-            kept=network.draw(rng, N_BEST_STATES),
+            kept=model.draw(rng, N_BEST_STATES),
             low=low,
             high=high,
             log_inside=math.log(np.mean((low <= bulk) & (bulk <= high))),
@@ -126,8 +127,7 @@ class ClassicWalk:
     def is_finished(self) -> bool:
         return self.converged or self.n_steps >= self.max_steps
 
-    def has_overshot(self) -> bool:
-        return self.n_steps > self.max_steps
+    steps_needed = n_steps
 
     def advance(self, most: int) -> int:
         before = self.n_steps
@@ -140,7 +140,7 @@ class ClassicWalk:
         log_f, final = self.state.log_f, self.schedule.final_log_f
         return math.log(log_f) / math.log(final), f"ln f {log_f:.1e}, final {final:g}"
 
-    def measurement(self, request: Request, settings: Settings, resumed_from: int) -> Measurement:
+    def measurement(self, request: Request, budget: Budget, resumed_from: int) -> Measurement:
         state, diagnostics = self.state, list[Diagnostic]()
         found = state.entropy > 0
         inside = found.copy()
@@ -148,7 +148,7 @@ class ClassicWalk:
         log_probability = np.where(inside if inside.any() else found, state.entropy, -np.inf)
         log_probability += state.log_inside - log_sum(log_probability)
         if not self.converged:
-            diagnostics.append(budget_spent(self, settings, request.wanted))
+            diagnostics.append(budget.spent(self.n_steps, self.is_finished(), request.wanted))
             diagnostics.append(StillRefining(state.log_f, name_runs(np.flatnonzero(found))))
         unknown = np.full(len(found), np.nan)
         return Measurement(
@@ -173,12 +173,11 @@ def run_classic(protocol: ClassicSchedule, request: Request, settings: Settings)
             "The classic schedule is for ±1 weights, sign units and plain errors, with no biases, "
             "convolutions or weights on rows. Use schedule='adaptive'."
         )
-    budget = settings.budget(LANES * model.step_cost)  # one walker does not fill a vector
-    walk, resumed_from = resume_and_run(
-        lambda state: ClassicWalk(model, state, protocol, budget),
+    budget = settings.budget_at(LANES * model.step_cost)  # one walker does not fill a vector
+    walk, resumed_from = budget.resume(
+        lambda state: ClassicWalk(model, state, protocol, budget.max_steps),
         ClassicState.start(model, request.wanted, make_generator(settings.random_state, "walk")),
         lambda: request.checkpoint_key(astuple(protocol), settings.random_state),
-        settings,
         first_slice=request.first_slice,
     )
-    return walk.measurement(request, settings, resumed_from)
+    return walk.measurement(request, budget, resumed_from)

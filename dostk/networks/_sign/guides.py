@@ -14,7 +14,8 @@ import numpy as np
 
 from dostk._simd.arrays import Array
 from dostk._simd.dispatch import load_kernels
-from dostk.networks._sign.architecture import SignNetwork, row_norm
+from dostk.networks._architecture import Architecture
+from dostk.networks._sign.arithmetic import row_norm
 from dostk.networks._steering import (
     HINGE_CAP,
     HINGE_CAP_BEHIND_HIDDEN_UNITS,
@@ -35,7 +36,7 @@ MAX_STEPWISE_ROWS = 400
 
 
 def make_variables(
-    network: SignNetwork, n_rows: int, n_values: int, symmetric: bool
+    network: Architecture, n_rows: int, n_values: int, symmetric: bool
 ) -> CollectiveVariables:
     """Each variable's parameters are the fields of the kernel's ``Hinge``."""
     sizes = network.sizes

@@ -10,10 +10,10 @@ import numpy as np
 from dostk._density.levels import Levels
 from dostk._simd.arrays import Array, round_up
 from dostk._simd.dispatch import load_kernels
+from dostk.networks._data import Data
 from dostk.networks._sign import guides
-from dostk.networks._sign.data import SignData, check_consistency
 from dostk.networks._steering import OVERHEAD_IN_ROWS, SHORT_PARTIAL_SWEEP
-from dostk.sampling._model import Model, Sweep, Walkers
+from dostk.sampling._model import Model, Steering, Sweep, Walkers
 
 kernels = load_kernels("networks._sign._kernels")
 
@@ -31,15 +31,15 @@ class Int16Rows(NamedTuple):
 class SignModel(Model):
     """The rows as the kernels read them; ``_sums.pxi`` defines sums and margins."""
 
-    def __init__(self, data: SignData) -> None:
+    def __init__(self, data: Data) -> None:
         self.data = data
-        self.network = network = data.network
+        self.network = network = data.architecture
         self.reference = data.reference
         self.n_rows = data.n_train
         self.n_test_rows = len(data.rows) - data.n_train
         self.test_start = round_up(self.n_rows, kernels.GROUP)
-        self.n_values = 1 + (self.n_test_rows if data.reference is None else network.n_weights)
-        check_consistency(data)
+        self.n_values, factors = data.n_values, np.asarray(data.factors)
+        data.check()
 
         weights_per_layer = [below * above for below, above in pairwise(network.sizes)]
         self.layout = np.array(
@@ -49,7 +49,7 @@ class SignModel(Model):
 
         totals = data.rows.sum(axis=1, dtype=np.int64)
         # Half a factor puts the threshold midway between two sums that the row can take.
-        offsets = data.factors // 2 - data.factors * (totals // data.factors // 2 + 1)
+        offsets = factors // 2 - factors * (totals // factors // 2 + 1)
         places = np.r_[: self.n_rows, self.test_start : self.test_start + self.n_test_rows]
         stride = round_up(self.test_start + self.n_test_rows)
         self.columns = np.zeros((network.sizes[0], stride), np.int32)
@@ -63,17 +63,16 @@ class SignModel(Model):
         self.offsets[places] = offsets
 
         # Negating the output weights turns E errors into P - E, unless an output can be zero.
-        parities = totals // data.factors if len(network.sizes) == 2 else network.sizes[-2]
+        parities = totals // factors if len(network.sizes) == 2 else network.sizes[-2]
         ties = np.any(parities % 2 == 0)
         symmetric = bool(network.sizes[-1] == 1 and not ties and self.n_values == 1)
 
         self.n_sites, self.log_volume = network.n_weights, network.n_weights * math.log(2)
         self.levels = Levels.integers(self.n_rows)
         self.variables = guides.make_variables(network, self.n_rows, self.n_values, symmetric)
-        self.can_approximate = network.is_perceptron and network.sizes[0] <= MAX_INT16_FEATURES
         if network.is_perceptron and self.n_values == 1 and guides.share_an_offset(data.rows):
             shape = self.n_sites, self.n_rows, symmetric
-            self.variables, self.can_approximate = guides.make_stepwise_variables(*shape), False
+            self.variables = guides.make_stepwise_variables(*shape)
         self.step_cost = len(data.rows) + OVERHEAD_IN_ROWS
         self.working_bytes = 4 * stride * (sum(network.sizes[1:]) + 5)
         units = [
@@ -84,19 +83,17 @@ class SignModel(Model):
         self.sweep = Sweep(units, SHORT_PARTIAL_SWEEP)
 
     @property
-    def guide_period(self) -> int:
-        return kernels.STEPS_PER_ERROR * guides.are_stepwise(self.variables)
-
-    @property
-    def pair_moves(self) -> bool:
-        return guides.are_stepwise(self.variables)
+    def steering(self) -> Steering:
+        if guides.are_stepwise(self.variables):
+            return Steering(pair_moves=True, guide_period=kernels.STEPS_PER_ERROR)
+        return Steering(self.network.is_perceptron and self.n_sites <= MAX_INT16_FEATURES)
 
     @property
     def int16_table(self) -> Array:
         return guides.for_int16(self.variables.table)
 
     def draw(self, rng: np.random.Generator, *shape: int) -> Array:
-        return self.network.draw(rng, *shape)
+        return 2 * rng.integers(2, size=(*shape, self.n_sites), dtype=np.int8) - 1
 
     def energy(self, states: Array) -> Array:
         return self.data.energy(states)
@@ -110,7 +107,10 @@ class SignModel(Model):
         return arrays, (self.network.sizes, self.n_rows)
 
     def mirror(self, states: Array) -> Array:
-        return self.network.mirror(states)
+        """Negate the output weights."""
+        mirrored = states.copy()
+        mirrored[..., -self.network.sizes[-2] :] *= -1
+        return mirrored
 
     @cached_property
     def int16(self) -> Int16Rows:

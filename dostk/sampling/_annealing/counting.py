@@ -40,7 +40,6 @@ class LevelAnnealing(Annealing[Findings]):
         state: AnnealingState[Findings] | int,
         workers: Workers,
         settings: Settings,
-        max_steps: int,
     ) -> None:
         self.goal, self.space, self.symmetric = goal, goal.space, goal.space.symmetric
         self.ranks = rank_levels(goal.wanted)
@@ -48,7 +47,7 @@ class LevelAnnealing(Annealing[Findings]):
             np.minimum(self.ranks, self.ranks[::-1]) if self.symmetric else self.ranks
         )
         self._given_levels = goal.space.levels_of(goal.known)
-        super().__init__(paths, state, workers, settings, max_steps)
+        super().__init__(paths, state, workers, settings)
 
     def known(self) -> tuple[Array, Array]:
         """Return the states that were given or have stood out, and their levels."""

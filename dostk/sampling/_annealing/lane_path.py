@@ -24,7 +24,8 @@ class LanePath(Path):
         self.rung_steps = round(self.rung_length * model.n_sites / len(sweep))
         self.rungs_per_sweep = -(-len(sweep) // self.rung_length)
         self.step_cost, self.working_bytes = model.pacing_cost, model.working_bytes
-        self.interval = max(model.frame_interval(self.rung_steps), 1)  # in rungs
+        work, observer = self.rung_steps * self.step_cost, model.observer
+        self.interval = observer.interval(model, work) if observer else 1  # in rungs
 
     def draw(self, rng: np.random.Generator) -> Array:
         return self.model.draw(rng, LANES).T.copy()
@@ -38,7 +39,7 @@ class _LaneMover:
         self.path, self.states, self.walkers = path, states, path.model.walkers(states)
 
     def move(self, streams: Array, first_rung: int, betas: Array) -> Trace:
-        path, variables = self.path, self.path.model.variables
+        path, variables, observer = self.path, self.path.model.variables, self.path.model.observer
         costs = np.empty((len(betas), LANES), np.int32)
         outliers = np.empty((3, len(self.states)), self.states.dtype)
         first, length = first_rung * path.rung_length, path.rung_length
@@ -47,11 +48,11 @@ class _LaneMover:
         # Even a pass that is shorter than the interval gets a few frames.
         interval = min(path.interval, 2 ** int(numbers[-1]).bit_length() // 2)
         filmed = np.flatnonzero(numbers % interval == 0)
-        filmed = filmed[: most_frames(len(self.states)) * (path.model.observer is not None)]
+        filmed = filmed[: most_frames(len(self.states)) * (observer is not None)]
         if len(filmed):
             self.walkers.film(*(film := blank_film(len(self.states), len(filmed))), interval)
         scores = self.walkers.cool(streams, rungs, first, length, path.ranks, costs, outliers)
-        seen = (filmed, path.model.observe(*film)) if len(filmed) else None
+        seen = (filmed, observer.watch(path.model, *film)) if observer and len(filmed) else None
         levels = variables.level_of(costs)
         work = (betas[1:] - betas[:-1])[:, None] * levels[:-1]
         in_parts = costs[1:] if variables.n_parts else None

@@ -21,7 +21,6 @@ from dostk.sampling._annealing.findings import Outliers
 from dostk.sampling._annealing.passes import Leg, Pass, PassState
 from dostk.sampling._annealing.path import Path
 from dostk.sampling._annealing.tally import Weighed
-from dostk.sampling._schedule import budget_spent
 from dostk.sampling._settings import Settings
 
 # A segment of the first pass has this many rungs, or two sweeps.
@@ -96,16 +95,11 @@ class Annealing(ABC, Generic[F]):
         state: AnnealingState[F] | int,
         workers: Workers,
         settings: Settings,
-        max_steps: int,
     ) -> None:
         """``paths`` are in order of preference. ``state`` is a checkpoint, or a new run's seed."""
-        self.paths, self.workers, self.settings, self.max_steps = (
-            paths,
-            workers,
-            settings,
-            max_steps,
-        )
-        self.tol, self.n_populations = settings.tol, settings.n_populations
+        self.paths, self.workers, self.budget = paths, workers, settings.budget
+        self.tol, self.max_steps = self.budget.tol, self.budget.max_steps
+        self.n_populations = settings.n_populations
         if isinstance(state, int):
             self.path, first = paths[0], first_pass(paths[0], self.n_populations, state)
             state = AnnealingState(state, paths[0].name, first, self._blank(), Outliers.none())
@@ -154,7 +148,7 @@ class Annealing(ABC, Generic[F]):
 
     def reasons_to_stop(self, wanted: Array | None = None) -> list[Diagnostic]:
         """Return none if it has converged."""
-        spent: list[Diagnostic] = [budget_spent(self, self.settings, wanted)]
+        spent: list[Diagnostic] = [self.budget.spent(self.n_steps, self.is_finished(), wanted)]
         if self.state.promised_steps > self.max_steps:
             spent.append(NextPassTooLong(self.state.promised_steps))
         return [] if self.converged else spent
@@ -165,10 +159,9 @@ class Annealing(ABC, Generic[F]):
         spent = state.n_steps and max(state.n_steps + stage, state.promised_steps) > self.max_steps
         return bool(self.converged or spent or self._outgrown)
 
-    def has_overshot(self) -> bool:
-        state = self.state
-        begun = state.current.seen and state.promised_steps > self.max_steps
-        return bool(state.least_earlier_error <= self.tol or begun or self.n_steps > self.max_steps)
+    @property
+    def steps_needed(self) -> int:
+        return max(self.n_steps, self.state.promised_steps if self.state.current.seen else 0)
 
     def report(self) -> tuple[float, str]:
         state = self.state

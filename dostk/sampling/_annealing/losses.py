@@ -115,11 +115,10 @@ class LossAnnealing(Annealing[LossFindings]):
         state: AnnealingState[LossFindings] | int,
         workers: Workers,
         settings: Settings,
-        max_steps: int,
     ) -> None:
         """``draws`` are losses of the prior, and ``error_of`` gives what must meet ``tol``."""
         self.unit, self.draws, self.error_of = unit, draws, error_of
-        super().__init__([path], state, workers, settings, max_steps)
+        super().__init__([path], state, workers, settings)
 
     def spectrum(self, findings: LossFindings) -> tuple[Spectrum, float]:
         """Return the lines in the user's units, and the spread of the populations."""

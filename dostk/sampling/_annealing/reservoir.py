@@ -7,9 +7,10 @@ import numpy as np
 
 from dostk._io.schema import stored
 from dostk._simd.arrays import Array
+from dostk._simd.streams import resample
 
 
-@stored("Reservoir", "states origins mass squares")
+@stored("Reservoir", "states origins mass")
 @dataclass(eq=False)
 class Reservoir:
     """Each slot holds one of all the states offered so far, with a chance that is its weight."""
@@ -17,23 +18,18 @@ class Reservoir:
     states: Array
     origins: Array  # the population that each came from
     mass: float = 0.0
-    squares: float = 0.0
 
     @classmethod
     def filled_with(cls, state: Array, n_slots: int) -> Self:
         return cls(np.repeat(state[None], n_slots, axis=0), np.zeros(n_slots, np.int64))
 
-    @property
-    def effective_count(self) -> float:
-        """The number of equally heavy states that would have been as good as those offered."""
-        return self.mass**2 / self.squares if self.squares else 0.0
-
     def offer(
         self, states: Array, weights: Array, origins: Array, rng: np.random.Generator
     ) -> None:
-        ends = self.mass + np.cumsum(weights)
-        points = rng.random(len(self.states)) * ends[-1]
-        slots = np.flatnonzero(points >= self.mass)
-        chosen = np.searchsorted(ends[:-1], points[slots], "right")
-        self.states[slots], self.origins[slots] = states[chosen], origins[chosen]
-        self.mass, self.squares = float(ends[-1]), self.squares + float(weights @ weights)
+        """The resampling is systematic, so only a state heavier than a slot's share is repeated."""
+        total, n_slots = float(weights.sum()), len(self.states)
+        self.mass += total
+        if count := min(int(n_slots * total / self.mass + rng.random()), n_slots):
+            order, slots = rng.permutation(len(weights)), rng.permutation(n_slots)[:count]
+            chosen = order[resample(weights[order] / total, count, rng)]
+            self.states[slots], self.origins[slots] = states[chosen], origins[chosen]

@@ -20,7 +20,7 @@ from dostk.sampling._annealing.findings import Goal
 from dostk.sampling._annealing.lane_path import LanePath
 from dostk.sampling._annealing.path import Path
 from dostk.sampling._model import Model
-from dostk.sampling._schedule import MAX_WALKER_BYTES, Request, rank_levels, resume_and_run
+from dostk.sampling._schedule import MAX_WALKER_BYTES, Request, rank_levels
 from dostk.sampling._scouting import quench
 from dostk.sampling._settings import Settings
 
@@ -45,13 +45,12 @@ def run_annealing(request: Request, settings: Settings) -> Measurement:
     seed, known = int(rng.integers(2**62)), [] if request.known is None else [request.known]
     known.append(quench(model, rng))
     goal = Goal(model, request.wanted, np.concatenate(known), request.floors, model.observer)
-    budget = settings.budget(max(paths[0].step_cost, model.step_cost * (len(paths) == 1)))
+    budget = settings.budget_at(max(paths[0].step_cost, model.step_cost * (len(paths) == 1)))
+    settings = settings._replace(budget=budget)
     key = partial(request.checkpoint_key, ("anneal", n_populations), settings.random_state)
-    with Workers(settings.n_jobs, n_chains, paths, not model.holds_gil) as workers:
-        make_job = partial(
-            LevelAnnealing, goal, paths, workers=workers, settings=settings, max_steps=budget
-        )
-        measurement = measure(*resume_and_run(make_job, seed, key, settings, workers.remote))
+    with Workers(budget.n_jobs, n_chains, paths, not model.holds_gil) as workers:
+        make_job = partial(LevelAnnealing, goal, paths, workers=workers, settings=settings)
+        measurement = measure(*budget.resume(make_job, seed, key, workers.remote))
     stuck = PopulationsDisagree, OpenEdge, UnreachedLevels
     if any(isinstance(each, stuck) for each in measurement.diagnostics):
         return measurement.with_diagnostics(UnsuitedToAnnealing())

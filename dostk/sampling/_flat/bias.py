@@ -45,7 +45,7 @@ def design_bias(histogram: Histogram, model: Model, tuning: Tuning, cells: Array
     visits = histogram.visits + 1e-300
     mobility = np.minimum(histogram.moves / visits, 1) + LEAST_MOBILITY
     frozen = np.minimum(np.log(mobility / FROZEN_MOBILITY), 0)
-    effort = variables.split(frozen - tuning.slowness_power * np.log(mobility))
+    effort = variables.split(frozen - model.steering.slowness_power * np.log(mobility))
     density = variables.split(histogram.log_density)
 
     # A level in the upper tail that looks common by chance would be a hole between steep biases,
@@ -57,7 +57,7 @@ def design_bias(histogram: Histogram, model: Model, tuning: Tuning, cells: Array
     # On a grid that is mostly empty, the bulk would otherwise take nearly all the time.
     found = np.flatnonzero(by_level > -np.inf)
     n_levels = (high - low + 1) * min(2 * len(found) / (np.ptp(found) + 1), 1)
-    levels = np.logaddexp(levels, math.log(tuning.bulk_effort * n_levels))
+    levels = np.logaddexp(levels, math.log(model.steering.bulk_effort * n_levels))
     parts: list[Array] = []
     for index in range(1, len(density)):
         if leads_up(index) and variables.symmetric:
@@ -65,7 +65,9 @@ def design_bias(histogram: Histogram, model: Model, tuning: Tuning, cells: Array
             continue
         beyond = by_level[high:] if leads_up(index) else by_level[: low + 1]
         deepest = log_sum(beyond) if len(beyond) > 1 else np.array(-np.inf)
-        guide = _guide_bias(density[index], effort[index], deepest, model.guide_period, rarest)
+        guide = _guide_bias(
+            density[index], effort[index], deepest, model.steering.guide_period, rarest
+        )
         parts.append(_confined(guide, density[index], values))
 
     on_levels = log_sum((density[0] + levels).ravel())

@@ -16,7 +16,7 @@ from dostk._io.schema import stored
 from dostk._simd.arrays import LANES, Array
 from dostk._simd.streams import GOLDEN_GAMMA, split_mix
 from dostk.sampling._lanes.block import Jumps
-from dostk.sampling._model import Model
+from dostk.sampling._model import Model, spare_walkers
 
 MOST_STATES = 2**16
 MOST_BYTES = 2**22
@@ -66,7 +66,7 @@ class KnownStates:
         if model.variables.symmetric:
             states = np.concatenate([states, model.mirror(states)])
         states, keys = np.ascontiguousarray(states), hash_keys(model.n_sites)
-        hashes, cells, steering = model.spare_walkers(approximate).locate(states, keys)
+        hashes, cells, steering = spare_walkers(model, approximate).locate(states, keys)
         return cls(hashes, states, cells, steering).select(np.unique(hashes, return_index=True)[1])
 
     def select(self, which: Array) -> Self:

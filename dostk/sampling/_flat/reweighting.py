@@ -118,7 +118,7 @@ def estimate_from(
 
 
 def _all_parts(blocks: list[Block]) -> Array | None:
-    if blocks[0].part_visits is None:
+    if not (parts := [block.parts for block in blocks if block.parts]):
         return None
-    moments = np.sum(np.array([block.part_moments for block in blocks]), axis=0)
-    return np.concatenate([moments, *(block.part_visits for block in blocks)], axis=2)
+    moments = np.sum(np.array([each.moments for each in parts]), axis=0)
+    return np.concatenate([moments, *(each.visits for each in parts)], axis=2)

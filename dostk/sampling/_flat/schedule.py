@@ -18,7 +18,7 @@ from dostk.sampling._flat.walk import AdaptiveWalk
 from dostk.sampling._lanes._constants import N_KEPT
 from dostk.sampling._lanes.block import NO_RANK, Block
 from dostk.sampling._model import Model
-from dostk.sampling._schedule import MAX_WALKER_BYTES, Request, budget_spent, resume_and_run
+from dostk.sampling._schedule import MAX_WALKER_BYTES, Request
 from dostk.sampling._settings import Settings
 
 
@@ -27,21 +27,19 @@ def run_adaptive(request: Request, settings: Settings) -> Measurement:
     model, shape = request.model, (settings.n_blocks, settings.n_windows)
     _check_memory(model, settings.n_blocks * settings.n_windows * LANES)
     settings.warn_of_idle_cores(settings.n_blocks, settings.n_blocks * LANES)
-    tuning, budget = Tuning.of(model, request.floors), settings.budget(model.step_cost)
+    tuning, budget = Tuning.of(model, request.floors), settings.budget_at(model.step_cost)
     rng = make_generator(settings.random_state, "walk")
     choosing = rng.spawn(1)[0]
-    with Workers(settings.n_jobs, settings.n_blocks, model, not model.holds_gil) as workers:
+    with Workers(budget.n_jobs, settings.n_blocks, model, not model.holds_gil) as workers:
 
         def make_walk(state: AdaptiveState) -> AdaptiveWalk:
-            return AdaptiveWalk(model, tuning, state, workers, settings.tol, budget, request.known)
+            return AdaptiveWalk(model, tuning, state, workers, budget, request.known)
 
         fresh = AdaptiveState.start(model, request.wanted, *shape, rng)
         key = partial(request.checkpoint_key, shape, settings.random_state)
-        walk, resumed = resume_and_run(
-            make_walk, fresh, key, settings, workers.remote, request.first_slice
-        )
+        walk, resumed = budget.resume(make_walk, fresh, key, workers.remote, request.first_slice)
     stopped: list[Diagnostic] = (
-        [] if walk.converged else [budget_spent(walk, settings, request.wanted)]
+        [] if walk.converged else [budget.spent(walk.n_steps, walk.is_finished(), request.wanted)]
     )
     return _measurement(walk, stopped, resumed, choosing)
 
@@ -67,7 +65,7 @@ def _measurement(
         diagnostics += [SeparateWindows(latest.gaps)] * bool(latest.gaps)
         diagnostics += early_stop.diagnose(walk, estimate, judged)
     best = _choose_best(walk, rng)
-    extremes = [block.extremes for block in state.blocks if block.extremes is not None]
+    extremes = [block.parts.extremes for block in state.blocks if block.parts]
     return Measurement(
         log_probability=log_probability.reshape(shape),
         se=estimate.se.reshape(shape),
@@ -91,10 +89,11 @@ def _measurement(
 
 
 def _all_observed(blocks: list[Block]) -> Array | None:
-    if blocks[0].observed is None:
+    sums = [block.observed for block in blocks if block.observed is not None]
+    if not sums:
         return None
-    moments = np.sum([block.observed[..., LANES:] for block in blocks], axis=0)
-    return np.concatenate([*(block.observed[..., :LANES] for block in blocks), moments], axis=2)
+    moments = np.sum([each[..., LANES:] for each in sums], axis=0)
+    return np.concatenate([*(each[..., :LANES] for each in sums), moments], axis=2)
 
 
 def _count_seen(walk: AdaptiveWalk, log_probability: Array, best_states: Array) -> Array:

@@ -15,9 +15,9 @@ from dostk._simd.streams import make_streams
 from dostk.sampling._flat.histogram import level_log_probabilities
 from dostk.sampling._flat.known import KnownStates, capacity, hash_keys, listed_cells
 from dostk.sampling._flat.state import AdaptiveState
-from dostk.sampling._lanes.block import Block
+from dostk.sampling._lanes.block import Block, Notes
 from dostk.sampling._lanes.variables import leads_up
-from dostk.sampling._model import Model, Walkers
+from dostk.sampling._model import Model, Walkers, spare_walkers
 
 # A search tries this many moves per proposal that the walk has made since the last one.
 MOVES_PER_STEP = 0.035
@@ -71,7 +71,7 @@ def search(model: Model, floors: Floors, state: AdaptiveState, n_steps: int) -> 
     left = [_left_behind(model, block, state.approximate) for block in state.blocks]
     seeds = KnownStates.of(model, np.concatenate([*left, model.draw(rng, 1)]), state.approximate)
     known = known.joined(seeds.select(listed[seeds.cells]), commonness, capacity(model))
-    walkers, allowance = model.spare_walkers(state.approximate), budget // len(indices)
+    walkers, allowance = spare_walkers(model, state.approximate), budget // len(indices)
     for index in indices:
         # Half of the budget at most goes to states that the search sets out from.
         order = np.lexsort((rng.random(len(known.cells)), commonness[known.cells]))
@@ -92,19 +92,19 @@ def _left_behind(model: Model, block: Block, approximate: bool) -> Array:
     known, a jump would cut the stay short, and the estimate would come out low.
     """
     kept, lanes = block.kept.reshape(-1, model.n_sites), np.arange(LANES)
-    cells = model.spare_walkers(approximate).locate(kept, hash_keys(model.n_sites))[1]
+    cells = spare_walkers(model, approximate).locate(kept, hash_keys(model.n_sites))[1]
     cells, away = cells.reshape(block.kept.shape[:3]), np.True_
     for replica, excursion in zip(block.replica, block.excursion, strict=True):
         arrivals = block.stamps[replica[:, None], cells, lanes[:, None]]
         away = away & (arrivals != excursion[:, None])
     if block.notes is None:
         n_notes = max(min(MOST_NOTES, NOTED_BYTES // model.state_bytes), 1)
-        block.noted, block.notes = kept[[0] * n_notes], np.full((n_notes, 4), -1, np.int32)
-    cell, lane, replica, excursion = block.notes.T
+        block.notes = Notes(kept[[0] * n_notes], np.full((n_notes, 4), -1, np.int32))
+    cell, lane, replica, excursion = block.notes.places.T
     excursions = np.take_along_axis(block.excursion, np.argsort(block.replica, axis=0), axis=0)
     left = (cell >= 0) & (excursions[replica, lane] != excursion)
-    block.notes[left] = -1
-    return np.concatenate([kept[away.ravel()], block.noted[left]])
+    block.notes.places[left] = -1
+    return np.concatenate([kept[away.ravel()], block.notes.states[left]])
 
 
 def _commonness(state: AdaptiveState, wanted: Array) -> Array:

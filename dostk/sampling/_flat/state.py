@@ -78,7 +78,7 @@ class AdaptiveState:
             histogram=Histogram.blank(variables.n_cells),
             bias=np.zeros(variables.n_cells, np.float32),
             outside=np.zeros((n_windows, variables.n_cells), np.int32),
-            approximate=model.can_approximate,
+            approximate=model.steering.can_approximate,
             known=KnownStates.none(model),
             round_end=max(first_round, min(UNBIASED_SWEEPS * len(model.sweep), LONGEST_UNBIASED)),
             round_length=first_round,

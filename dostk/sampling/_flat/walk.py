@@ -15,6 +15,7 @@ import numpy as np
 
 from dostk._runtime.parallel import Workers
 from dostk._simd.arrays import Array
+from dostk.sampling._budget import Budget
 from dostk.sampling._flat.bias import design_bias, mismatch
 from dostk.sampling._flat.known import KnownStates
 from dostk.sampling._flat.reweighting import count_trips
@@ -56,15 +57,14 @@ class AdaptiveWalk:
         tuning: Tuning,
         state: AdaptiveState,
         workers: Workers,
-        tol: float,
-        max_steps: int,
+        budget: Budget,
         known: Array | None = None,
         proven: Array | None = None,
     ) -> None:
         model = model.steering_by(state.variables)
-        self.model, self.tuning, self.state, self.tol = model, tuning, state, tol
+        self.model, self.tuning, self.state, self.tol = model, tuning, state, budget.tol
         self.max_partial_sweeps = max(
-            model.sweep.partial_sweeps_in(max_steps // state.n_walkers), 1
+            model.sweep.partial_sweeps_in(budget.max_steps // state.n_walkers), 1
         )
         self._given = np.zeros_like(state.found_before) if proven is None else proven
         state.known = state.known or KnownStates.none(model)
@@ -104,14 +104,14 @@ class AdaptiveWalk:
         levels, blocks = self.model.levels, self.state.blocks
         known = self.state.known.cells // self.state.variables.n_values
         return levels.lie_outside(known) or any(
-            levels.are_outgrown(block.part_visits, block.part_moments) for block in blocks
+            levels.are_outgrown(each.parts.visits, each.parts.moments)
+            for each in blocks
+            if each.parts
         )
 
-    def has_overshot(self) -> bool:
-        return (
-            self.state.least_earlier_error <= self.tol
-            or self.state.n_partial_sweeps > self.max_partial_sweeps
-        )
+    @property
+    def steps_needed(self) -> int:
+        return self.n_steps * (self.state.n_partial_sweeps > 1)
 
     def advance(self, most: int) -> int:
         state = self.state
@@ -226,7 +226,8 @@ class AdaptiveWalk:
         if state.fallback is None or length >= state.fallback.n_partial_sweeps:
             state.fallback = state.estimate(detailed=True)
         state.pool = state.updated_pool()
-        growth = self.tuning.exploring_growth if np.any(judged & ~state.found_before) else 1.5
+        is_exploring = np.any(judged & ~state.found_before)
+        growth = self.model.steering.exploring_growth if is_exploring else 1.5
         state.round_length = int(state.round_length * growth)
         state.histogram, state.bias = histogram, better
         state.approximate = state.approximate and not miscounted

@@ -1,4 +1,4 @@
-# Moves of two sites at once, for models whose sites have two values and that set `pair_moves`.
+# Moves of two sites at once, for models whose sites have two values and that ask for them.
 # They cross where the first flip alone would break a constraint that the second mends.
 
 cdef int pair_sweep(

@@ -27,7 +27,7 @@ cdef class BaseWalkers:
     ):
         cdef Py_ssize_t index
         self.states, self.plans, self.variables = states, model.sweep.plans, variables
-        self.n_values, self.pair_moves = model.variables.n_values, model.pair_moves
+        self.n_values, self.pair_moves = model.variables.n_values, model.steering.pair_moves
         expect(states.shape[0] == model.n_sites and states.shape[1] == LANES, "states")
         expect(0 < variables.shape[0] <= MOST_VARIABLES, "collective variables")
         expect(variables.shape[1] == N_COLUMNS, "collective variables")
@@ -320,8 +320,8 @@ cdef class BaseWalkers:
         walk.n_notes = 0
         if block.notes is None:
             return 0
-        cdef state_t[:, ::1] noted = block.noted
-        cdef int32_t[:, ::1] notes = block.notes
+        cdef state_t[:, ::1] noted = block.notes.states
+        cdef int32_t[:, ::1] notes = block.notes.places
         cdef Py_ssize_t slot
         expect(len(noted) == len(notes) and noted.shape[1] == walk.n_sites, "notes")
         for slot in range(len(notes)):
@@ -331,11 +331,11 @@ cdef class BaseWalkers:
 
     cdef int point_at_parts(self, Walk* walk, block) except -1:
         walk.part_visits = NULL
-        if block.part_visits is None:
+        if block.parts is None:
             return 0
-        cdef double[:, :, ::1] visits = block.part_visits, moments = block.part_moments
-        cdef state_t[:, ::1] extremes = block.extremes
-        cdef int32_t[::1] costs = block.extreme_costs
+        cdef double[:, :, ::1] visits = block.parts.visits, moments = block.parts.moments
+        cdef state_t[:, ::1] extremes = block.parts.extremes
+        cdef int32_t[::1] costs = block.parts.extreme_costs
         cdef Py_ssize_t n_parts = visits.shape[1]
         expect(count_bits(n_parts) == 1 and moments.shape[1] == n_parts, "parts")
         walk.part_shift = self.variables[0, <int>SHIFT] - lowest_bit(n_parts)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -46,12 +46,32 @@ class Tables(NamedTuple):
     frozen: bool = False  # whether the bias is meant to stay
 
 
+@stored("Parts", "visits moments extremes extreme_costs")
+@dataclass(eq=False)
+class Parts:
+    """What is recorded if the levels have parts. The first two are tallies."""
+
+    visits: Array  # (n_levels, n_parts, 16)
+    moments: Array  # (n_levels, n_parts, 2): of the cost, about the part's middle
+    extremes: Array  # (2, n_sites): the lowest and the highest state seen
+    extreme_costs: Array
+
+
+@stored("Notes", "states places")
+@dataclass(eq=False)
+class Notes:
+    """Unknown states of listed cells, for the search."""
+
+    states: Array  # (n_notes, n_sites)
+    places: Array  # (n_notes, 4): the cell or -1, and the lane, replica and excursion
+
+
 @stored(
     "Block",
     "states streams exchange_seed variable cell energy_cell visit_weight passed",
     "excursion replica stamps",
     "kept kept_rank kept_mass visits moves trips miscounted",
-    "part_visits part_moments extremes extreme_costs noted notes observed",
+    "parts notes observed",
 )
 @dataclass(eq=False)
 class Block:
@@ -81,15 +101,10 @@ class Block:
     moves: Array  # (n_cells,): visits times the fraction of moves accepted
     trips: Array  # (n_energy_cells,)
     miscounted: Array  # (1,): visits at which an approximate cost gave another level
-    # These are None unless the levels have parts. The first two are tallies too.
-    part_visits: Any = None  # (n_levels, n_parts, 16)
-    part_moments: Any = None  # (n_levels, n_parts, 2): of the cost, about the part's middle
-    extremes: Any = None  # (2, n_sites): the lowest and the highest state seen
-    extreme_costs: Any = None
-    # Unknown states of listed cells, for the search; None until there has been one.
-    noted: Any = None  # (n_notes, n_sites)
-    notes: Any = None  # (n_notes, 4): the cell or -1, and the lane, replica and excursion
-    observed: Any = None  # the sums of the model's observer, if it had one at the start
+    # What a model may do without.
+    parts: Parts | None = None
+    notes: Notes | None = None  # None until there has been a search
+    observed: Array | None = None  # the sums of the model's observer, if it had one at the start
 
     @classmethod
     def start(cls, model: Model, n_windows: int, rng: np.random.Generator) -> "Block":
@@ -118,10 +133,9 @@ class Block:
             miscounted=np.zeros(1, np.int64),
         )
         if variables.n_parts:
-            block.part_visits = np.zeros((variables.n_levels, variables.n_parts, LANES))
-            block.part_moments = np.zeros((variables.n_levels, variables.n_parts, 2))
-            block.extremes = states[0, :2].copy()
-            block.extreme_costs = np.array([2**31 - 1, -(2**31)], np.int32)
+            shape, costs = (variables.n_levels, variables.n_parts), [2**31 - 1, -(2**31)]
+            tallies = np.zeros((*shape, LANES)), np.zeros((*shape, 2))
+            block.parts = Parts(*tallies, states[0, :2].copy(), np.array(costs, np.int32))
         if model.observer is not None:
             block.observed = model.observer.blank(model.levels, LANES)
         return block
@@ -140,7 +154,7 @@ class Block:
                 # A short run has few rounds to look at, so early frames follow each other closely.
                 early, usual = (
                     2 ** (first // EARLY_FRAMES).bit_length(),
-                    model.frame_interval(steps),
+                    model.observer.interval(model, steps * model.pacing_cost),
                 )
                 dense = early * max(usual // EARLY_HASTE, 1)
                 interval, until = (dense, early * EARLY_FRAMES) if dense < usual else (usual, stop)
@@ -150,14 +164,15 @@ class Block:
                 walkers.film(*(film := blank_film(model.n_sites, n_frames)), interval)
             walkers.walk(self, tables, window, first, end - first)
             if n_frames:
-                add_seen(self.observed, model.observe(*film), np.arange(n_frames * LANES) % LANES)
+                views = model.observer.watch(model, *film)
+                add_seen(self.observed, views, np.arange(n_frames * LANES) % LANES)
             first = end
 
     def clear_tallies(self) -> None:
         for tally in (self.visits, self.moves, self.trips, self.miscounted):
             tally[...] = 0
-        if self.part_visits is not None:
-            self.part_visits[...] = self.part_moments[...] = 0
+        if self.parts:
+            self.parts.visits[...] = self.parts.moments[...] = 0
         if self.observed is not None:
             self.observed *= OBSERVED_MEMORY
         # Kept states stay until the next visit to their level replaces them.

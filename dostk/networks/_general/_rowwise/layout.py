@@ -7,7 +7,7 @@ import numpy as np
 from dostk._simd.arrays import Array, aligned_zeros, round_up
 from dostk._simd.dispatch import load_kernels
 from dostk.networks._architecture import Stage
-from dostk.networks._general.data import GeneralData
+from dostk.networks._data import Data
 
 kernels = load_kernels("networks._general._rowwise._kernels")
 
@@ -18,12 +18,12 @@ ROOM = 2.0**29
 DOUBT_IN_DEVIATIONS = 10
 
 
-def fits(data: GeneralData) -> bool:
+def fits(data: Data) -> bool:
     """Say whether the kernel can take these data, and is worth it."""
-    *hidden, _ = stages = data.network.stages
+    *hidden, _ = stages = data.architecture.stages
     return (
         data.quantity == "errors"
-        and data.network.values == (-1, 1)
+        and data.architecture.values == (-1, 1)
         and [stage.is_conv for stage in stages] in ([False, False], [True, False, False])
         and all(stage.activation == "relu" for stage in hidden)
         and data.n_train >= LEAST_ROWS
@@ -33,8 +33,8 @@ def fits(data: GeneralData) -> bool:
 
 
 class RowLayout:
-    def __init__(self, data: GeneralData) -> None:
-        first, (hidden, output) = data.network.stages[0], data.network.stages[-2:]
+    def __init__(self, data: Data) -> None:
+        first, (hidden, output) = data.architecture.stages[0], data.architecture.stages[-2:]
         self.n_rows, stride = data.n_train, round_up(data.n_train, kernels.BLOCK)
         self.fan_in, self.n_units, self.n_outputs = hidden.fan_in, hidden.n_units, output.n_units
         self.has_bias = hidden.has_bias

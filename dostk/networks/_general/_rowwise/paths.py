@@ -18,8 +18,8 @@ import numpy as np
 from dostk._simd.arrays import Array
 from dostk._simd.dispatch import load_kernels
 from dostk._simd.streams import make_streams
+from dostk.networks._data import Data
 from dostk.networks._general._rowwise.layout import RowLayout, fits
-from dostk.networks._general.data import GeneralData
 from dostk.sampling._annealing.path import Mover, Path, Trace
 from dostk.sampling._schedule import rank_levels
 
@@ -38,7 +38,7 @@ COLDEST_PER_ROW = 100
 OVERHEAD_IN_ROWS = 200
 
 
-def row_paths(data: GeneralData, wanted: Array) -> list[Path]:
+def row_paths(data: Data, wanted: Array) -> list[Path]:
     """Return the paths that suit these data and levels, in the order in which to try them."""
     if not fits(data):
         return []
@@ -64,11 +64,14 @@ def _ties_often(path: "RowPath") -> bool:
 class RowPath(Path):
     group_size = population_size = 1
 
-    def __init__(self, name: str, data: GeneralData, layout: RowLayout, ranks: Array) -> None:
+    def __init__(self, name: str, data: Data, layout: RowLayout, ranks: Array) -> None:
         self.name, self.data, self.layout, self.ranks = name, data, layout, ranks
         self.solutions_only, self.n_filters = name != "errors", layout.conv["n_filters"]
         self.n_filter_weights = self.n_filters * layout.conv["fan_in"]
-        self.rung_steps, self.step_cost = data.network.n_weights, layout.n_rows + OVERHEAD_IN_ROWS
+        self.rung_steps, self.step_cost = (
+            data.architecture.n_weights,
+            layout.n_rows + OVERHEAD_IN_ROWS,
+        )
         own_inputs = layout.fan_in + layout.conv["n_positions"] if self.n_filters else 0
         self.working_bytes = 4 * len(layout.labels) * (2 * layout.n_units + own_inputs)
         if self.solutions_only:
@@ -77,7 +80,7 @@ class RowPath(Path):
             self.patience = HARD_PATIENCE
 
     def draw(self, rng: np.random.Generator) -> Array:
-        weights = self.data.network.draw(rng).astype(np.int8)
+        weights = self.data.architecture.draw(rng).astype(np.int8)
         sizes = 2 * rng.integers(kernels.LATENT // 2 + 1, size=self.n_filter_weights) + 1
         weights[: self.n_filter_weights] *= sizes.astype(np.int8)
         return weights[:, None]
