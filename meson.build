@@ -21,12 +21,23 @@ cython_options = [
 ]
 add_project_arguments(cython_options, language: 'cython')
 
-instruction_sets = {'baseline': []}
+vector_sets = {
+  'avx2': ['-DDOSTK_AVX2', '-mavx2', '-mfma', '-mbmi', '-mpopcnt'],
+  'avx512': ['-DDOSTK_AVX512', '-mavx512f', '-mavx512bw', '-mavx512dq', '-mbmi', '-mpopcnt'],
+}
+portable = get_option('portable') or meson.is_cross_build()
+instruction_sets = {}
 if host_machine.cpu_family() == 'x86_64'
-  instruction_sets += {
-    'avx2': ['-DDOSTK_AVX2', '-mavx2', '-mfma', '-mbmi', '-mpopcnt'],
-    'avx512': ['-DDOSTK_AVX512', '-mavx512f', '-mavx512bw', '-mavx512dq', '-mbmi', '-mpopcnt'],
-  }
+  foreach set, flags : vector_sets
+    probe = '#include "sets.h"\nint main(void) { return !HAS_@0@; }'.format(set.to_upper())
+    headers = include_directories('dostk' / '_simd')
+    if portable or meson.get_compiler('c').run(probe, include_directories: headers).returncode() == 0
+      instruction_sets += {set: flags}
+    endif
+  endforeach
+endif
+if portable or instruction_sets == {}
+  instruction_sets += {'baseline': []}
 endif
 
 subdir('dostk')

@@ -19,7 +19,7 @@ from dostk import (
     SystemDoS,
     WangLandauDoS,
 )
-from dostk._simd._cpu import supported
+from dostk._simd.dispatch import supported
 from dostk.datasets import make_random_labels, make_teacher, select_classes
 from dostk.dos import generalization_curve
 from dostk.systems import Ising
@@ -121,7 +121,7 @@ class InstructionSets:
     params = ("avx2", "baseline")
 
     def setup(self, name):
-        if "avx512" not in supported():
+        if len(supported()) < 3:
             raise NotImplementedError("needs AVX-512")
 
     @unit("ratio")

@@ -17,6 +17,7 @@ foreach source : ['_simd/_cpu', 'hfm/_search', 'networks/_quantize', 'sampling/_
   py.extension_module(
     fs.name(source),
     source + '.pyx',
+    include_directories: include_directories('_simd'),
     install: true,
     subdir: 'dostk' / fs.parent(source),
   )

@@ -8,7 +8,7 @@ import matplotlib
 import pytest
 from hypothesis import settings
 
-from dostk._simd._cpu import supported
+from dostk._simd.dispatch import supported
 
 os.environ["OMP_NUM_THREADS"] = "1"  # torch and BLAS spin on a busy machine
 matplotlib.use("Agg")

@@ -18,6 +18,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import dostk
+from dostk._simd.dispatch import supported
 from dostk.datasets import make_two_gaussians
 
 ROOT = Path(__file__).parents[1]
@@ -150,7 +151,7 @@ def test_fuzzed_files_end_in_a_result_or_a_clear_error(tmp_path, count):
 
 
 @pytest.mark.parametrize(
-    ("name", "answer"), [("baseline", "set: baseline"), ("mmx", "DOSTK_SIMD='mmx'")]
+    ("name", "answer"), [(supported()[-1], f"set: {supported()[-1]}"), ("mmx", "DOSTK_SIMD='mmx'")]
 )
 def test_the_instruction_set_can_be_forced(name, answer, tmp_path):
     command = [sys.executable, "-c", "import dostk; dostk.show_config()"]

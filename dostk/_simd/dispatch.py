@@ -2,18 +2,29 @@
 
 import importlib
 import os
+from importlib.util import find_spec
 from types import ModuleType
 
-from dostk._simd._cpu import supported
+from dostk._simd._cpu import runnable
+
+
+def supported() -> list[str]:
+    """Return the instruction sets that were built and run here, the fastest first."""
+    return [name for name in runnable() if find_spec(f"dostk._simd.rbm__kernels_{name}")]
 
 
 def _choose() -> str:
     usable = supported()
+    remedy = "pip install . -Csetup-args=-Dportable=true builds them all."
+    if not usable:
+        raise ImportError(
+            f"dostk was built for instruction sets that this processor lacks; {remedy}"
+        )
     name = os.environ.get("DOSTK_SIMD", "").strip().lower() or usable[0]
     if name not in usable:
         raise ImportError(
-            f"DOSTK_SIMD={name!r} is not an instruction set that this processor runs; "
-            f"choose one of {', '.join(usable)}, or unset it."
+            f"DOSTK_SIMD={name!r} is not an instruction set that was built and that this processor "
+            f"runs. Choose one of {', '.join(usable)}, or unset it; {remedy}"
         )
     return name
 

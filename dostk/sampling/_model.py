@@ -1,4 +1,4 @@
-"""What a model tells the sampler. ``docs/development.md`` shows how to add one."""
+"""What a model tells the sampler. ``docs/kernels.md`` shows how to add one."""
 
 import copy
 from abc import abstractmethod

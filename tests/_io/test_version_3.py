@@ -59,7 +59,10 @@ def test_pickles_answer_as_they_did_and_are_written_without_private_names():
             found = pickles3.answer(name, opened[name])
             np.testing.assert_allclose(found, expected, rtol=1e-5, err_msg=name)
         exact = opened["exact-signs"]
-        assert exact.energy_of(exact.sample_networks(exact.dos_.min_energy)[0]) == exact.dos_.min_energy
+        assert (
+            exact.energy_of(exact.sample_networks(exact.dos_.min_energy)[0])
+            == exact.dos_.min_energy
+        )
 
 
 def test_pickled_functions_still_give_their_energies():

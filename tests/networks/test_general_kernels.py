@@ -8,7 +8,7 @@ from truth import KINDS, assert_calibrated, make_labels, make_rows, z_scores
 
 from dostk import ExactDoS, JointWangLandauDoS, WangLandauDoS
 from dostk._density.levels import Levels
-from dostk._simd._cpu import supported
+from dostk._simd.dispatch import supported
 from dostk.dos._input import read_problem
 from dostk.networks import Conv2d, Dense, MaxPool2d, Network
 from dostk.networks._general.model import GeneralModel

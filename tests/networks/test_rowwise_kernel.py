@@ -6,7 +6,7 @@ from nets import energies, flat_weights, outputs
 from truth import make_labels, make_rows
 
 from dostk import ExactDoS, WangLandauDoS
-from dostk._simd._cpu import supported
+from dostk._simd.dispatch import supported
 from dostk._simd.streams import make_streams
 from dostk.dos._input import read_problem
 from dostk.exceptions import EmptyRangeWarning

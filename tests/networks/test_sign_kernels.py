@@ -8,7 +8,7 @@ from nets import sign_architecture
 from truth import KINDS, brute_counts, classify, make_labels, make_rows
 
 from dostk import ClassicSchedule, ExactDoS, JointWangLandauDoS, WangLandauDoS
-from dostk._simd._cpu import supported
+from dostk._simd.dispatch import supported
 from dostk.datasets import make_teacher
 from dostk.networks._data import Data
 from dostk.networks._sign.model import SignModel

@@ -13,7 +13,7 @@ from truth import assert_frequencies, conditional, numbers_of, rbm_joint, states
 from dostk import StackedRBM
 from dostk._binary.rows import BinaryRows
 from dostk._runtime.parallel import Threads
-from dostk._simd._cpu import supported
+from dostk._simd.dispatch import supported
 from dostk.datasets import fetch_fashion_mnist
 from dostk.rbm import _bound, _chains
 from dostk.rbm._layer import Layer
@@ -231,7 +231,10 @@ def test_a_row_gets_one_answer_in_any_company():
 @pytest.mark.parametrize("options", [{}, {"method": "cd", "propagate": "mean", "batch_size": 70}])
 def test_threads_and_instruction_sets_change_nothing(options, use_kernels):
     results = []
-    for name, n_jobs in [*((name, 2) for name in supported()), ("baseline", 3), ("baseline", 1)]:
+    for name, n_jobs in [
+        *((name, 2) for name in supported()),
+        *((supported()[-1], n) for n in (3, 1)),
+    ]:
         use_kernels(name)
         stack = StackedRBM((300, 130), n_updates=40, n_jobs=n_jobs, random_state=0, **options)
         with warnings.catch_warnings(action="ignore"):

@@ -19,7 +19,7 @@ from truth import random_ising, z_scores
 import dostk
 from dostk import PairwiseIsing, StackedRBM, SystemDoS
 from dostk._density.binning import plan_binning
-from dostk._simd._cpu import supported
+from dostk._simd.dispatch import supported
 from dostk.sampling._flat import team
 from dostk.sampling._flat.state import AdaptiveState
 from dostk.systems import Custom, Ising, Potts
