@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from dostk._binary.rows import BinaryRows
@@ -28,7 +29,7 @@ T = TypeVar("T")
 class BinaryDensity(DensityMixin, BaseEstimator, ABC):
     random_state: RandomState
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
@@ -46,7 +47,7 @@ class BinaryDensity(DensityMixin, BaseEstimator, ABC):
     @abstractmethod
     def score_samples(self, X: ArrayLike) -> Array: ...
 
-    def score(self, X: ArrayLike, y: Any = None) -> float:
+    def score(self, X: ArrayLike, y: object = None) -> float:
         """Return the mean of :meth:`score_samples`; ``y`` is ignored."""
         return float(np.mean(self.score_samples(X)))
 

@@ -57,7 +57,7 @@ class _Entropies:
         """The fraction of all states."""
         return np.exp(self.log_probability)
 
-    def to_records(self) -> list[dict[str, Any]]:
+    def to_records(self) -> list[dict[str, object]]:
         """Return one dict per level or cell, ready for ``pandas.DataFrame``."""
         levels, *values = np.indices(self.entropy.shape)
         columns = {"energy": self.energies[levels]}

@@ -24,7 +24,7 @@ _GENERATORS = {"MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64"}
 _NUMBERS = np.number, np.bool_, int, float
 
 
-def save(obj: Any, path: PathLike) -> None:
+def save(obj: object, path: PathLike) -> None:
     """Write a dostk estimator or result to a file, atomically and without pickle.
 
     Parameters

@@ -48,7 +48,7 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from error
 
 
-def write_csv(path: PathLike, rows: Sequence[Mapping[str, Any]]) -> None:
+def write_csv(path: PathLike, rows: Sequence[Mapping[str, object]]) -> None:
     """Write dicts as a table. Text that a spreadsheet would run as a formula is quoted with '."""
 
     def guarded(value: Any) -> Any:

@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import Any
 
+from sklearn.base import BaseEstimator
+
 # By module. A name must never leave this list, or files that hold it would no longer open.
 STEPS = {
     "preprocessing": "Binarizer LabelBinarizer MaxAbsScaler MinMaxScaler Normalizer OneHotEncoder "
@@ -27,7 +29,7 @@ def is_step(value: Any) -> bool:
     return name in MODULES and type(value) is _class_of(name)
 
 
-def state_of(step: Any) -> dict[str, Any]:
+def state_of(step: BaseEstimator) -> dict[str, Any]:
     return {key: value for key, value in step.__getstate__().items() if key != "_metadata_request"}
 
 

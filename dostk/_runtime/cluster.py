@@ -29,7 +29,7 @@ class Cluster:
             for address in list(backend.client.nthreads())[:n_tasks]
         ] or [original]
 
-    def run(self, task: Callable[..., T], arguments: Sequence[tuple[Any, ...]]) -> list[T]:
+    def run(self, task: Callable[..., T], arguments: Sequence[tuple[object, ...]]) -> list[T]:
         # Bound to the function, the arguments reach the worker as they are: dask would rebuild
         # the tuples and dataclasses among them.
         futures = [
@@ -67,7 +67,7 @@ class Cluster:
         return reason == "signal" or (reason == "deadline" and deserted)
 
 
-def _call(task: Callable[..., T], arguments: tuple[Any, ...], shared: Any) -> T:
+def _call(task: Callable[..., T], arguments: tuple[object, ...], shared: Any) -> T:
     return task(shared, *arguments)
 
 

@@ -20,7 +20,7 @@ from dostk._runtime.cluster import Cluster
 T = TypeVar("T")
 
 
-def count_jobs(n_jobs: Any) -> int:
+def count_jobs(n_jobs: object) -> int:
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise ValueError(f"n_jobs must be None or a non-zero integer, got {n_jobs!r}.")
     if (dask := _dask_backend()) is not None:  # joblib would wait for workers that still queue
@@ -33,7 +33,7 @@ def _dask_backend() -> Any:
     return backend if hasattr(backend, "client") else None
 
 
-def _count_threads(n_jobs: Any) -> int:
+def _count_threads(n_jobs: object) -> int:
     """Under dask, joblib counts the whole cluster's cores whatever ``n_jobs`` is."""
     if _dask_backend() is None:
         return count_jobs(n_jobs)
@@ -97,7 +97,7 @@ class Workers(Threads):
     """
 
     def __init__(
-        self, n_jobs: int | None, n_tasks: int, shared: Any, threaded: bool = True
+        self, n_jobs: int | None, n_tasks: int, shared: object, threaded: bool = True
     ) -> None:
         dask = None if n_jobs == 1 else _dask_backend()
         shares_memory = getattr(
@@ -108,7 +108,7 @@ class Workers(Threads):
         self._n_jobs, self._shared = n_jobs, shared
         self._cluster = None if dask is None else Cluster(dask, shared, n_tasks)
 
-    def run(self, task: Callable[..., T], arguments: Sequence[tuple[Any, ...]]) -> list[T]:
+    def run(self, task: Callable[..., T], arguments: Sequence[tuple[object, ...]]) -> list[T]:
         """Return ``task(shared, *each)`` for each tuple of arguments."""
         if self._cluster is not None:
             return self._cluster.run(task, arguments)

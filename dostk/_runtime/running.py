@@ -47,7 +47,7 @@ class Job(Protocol):
         """Return the fraction done and a note for the progress bar."""
 
 
-def fingerprint(*parts: Any) -> str:
+def fingerprint(*parts: object) -> str:
     """Hash arrays and JSON values."""
     digest = hashlib.sha256()
     for part in parts:
@@ -64,7 +64,7 @@ def _plain(value: Any) -> Any:
     return None if isinstance(value, Path) else value.tolist()
 
 
-def check_checkpointing(folder: Any, random_state: Any) -> None:
+def check_checkpointing(folder: object, random_state: object) -> None:
     if folder is None:
         return
     if not isinstance(folder, str) and not hasattr(folder, "__fspath__"):
@@ -98,7 +98,7 @@ class Checkpoint:
             ) from error
         return content["state"]
 
-    def write(self, state: Any) -> None:
+    def write(self, state: object) -> None:
         try:
             save({"checkpoint": self.key, "state": state}, self.path)
         except OSError as error:

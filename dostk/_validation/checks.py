@@ -3,14 +3,16 @@
 import math
 from collections.abc import Collection
 from numbers import Integral, Real
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from dostk._simd.arrays import Array
 
 
-def check_int(name: str, value: Any, low: int = 1, high: float = math.inf, also: str = "") -> int:
+def check_int(
+    name: str, value: object, low: int = 1, high: float = math.inf, also: str = ""
+) -> int:
     """Return ``value`` as an int. ``also`` names the other values that the caller accepts."""
     if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
         span = f"of at least {low}" if high == math.inf else f"from {low} to {high:,}"
@@ -21,7 +23,7 @@ def check_int(name: str, value: Any, low: int = 1, high: float = math.inf, also:
 
 def check_real(
     name: str,
-    value: Any,
+    value: object,
     low: float = -math.inf,
     high: float = math.inf,
     *,
@@ -43,22 +45,22 @@ def check_real(
     raise ValueError(f"{name} must be {other}{wanted}, got {value!r}.")
 
 
-def check_option(name: str, value: Any, options: Collection[str | None]) -> None:
+def check_option(name: str, value: object, options: Collection[str | None]) -> None:
     if not (value is None or isinstance(value, str)) or value not in options:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, got {value!r}.")
 
 
-def check_flag(name: str, value: Any) -> bool:
+def check_flag(name: str, value: object) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise ValueError(f"{name} must be True or False, got {value!r}.")
     return bool(value)
 
 
-def check_verbose(value: Any) -> bool:
+def check_verbose(value: object) -> bool:
     return bool(value if isinstance(value, bool) else check_int("verbose", value, 0))
 
 
-def check_sizes(name: str, value: Any) -> tuple[int, ...]:
+def check_sizes(name: str, value: object) -> tuple[int, ...]:
     """Return layer widths as a tuple; a single integer means one layer."""
     sizes = [value] if isinstance(value, Integral) else value
     if not isinstance(sizes, list | tuple | range | np.ndarray):
@@ -66,7 +68,7 @@ def check_sizes(name: str, value: Any) -> tuple[int, ...]:
     return tuple(check_int(f"Each entry of {name}", size) for size in sizes)
 
 
-def is_auto(value: Any) -> bool:
+def is_auto(value: object) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
@@ -84,7 +86,7 @@ def printable(text: object) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 
-def name_runs(numbers: Any, most: int = 8, names: Array | None = None) -> str:
+def name_runs(numbers: ArrayLike, most: int = 8, names: Array | None = None) -> str:
     """Write sorted integers as runs, or the entries of ``names`` that they index.
 
     >>> name_runs([0, 1, 2, 5, 7, 8])

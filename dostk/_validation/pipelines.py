@@ -2,13 +2,15 @@
 
 from typing import Any, TypeVar
 
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 T = TypeVar("T")
 
 
-def final_step(model: Any, kind: type[T], name: str | None = None) -> T:
+def final_step(model: BaseEstimator, kind: type[T], name: str | None = None) -> T:
     last = model[-1] if isinstance(model, Pipeline) else model
     if not isinstance(last, kind):
         raise TypeError(
@@ -19,6 +21,6 @@ def final_step(model: Any, kind: type[T], name: str | None = None) -> T:
     return last
 
 
-def final_input(model: Any, X: Any) -> Any:
+def final_input(model: BaseEstimator, X: Any) -> Any:
     """Return ``X`` as the last step of ``model`` sees it."""
     return model[:-1].transform(X) if isinstance(model, Pipeline) and len(model) > 1 else X

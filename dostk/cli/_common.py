@@ -5,7 +5,9 @@ import os
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
+
+from sklearn.base import BaseEstimator
 
 from dostk._simd.arrays import Array
 from dostk._validation.checks import printable
@@ -13,6 +15,8 @@ from dostk._validation.warning import warn
 from dostk.datasets._images import LOADERS
 from dostk.datasets._table import read_named_table
 from dostk.exceptions import FileWarning
+
+Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 
 def integer_or_auto(text: str) -> int | str:
@@ -138,7 +142,7 @@ def print_written(folder: Path, names: list[str], kin: Iterable[str] = ()) -> No
         warn(FileWarning, message)
 
 
-def print_start(model: Any) -> None:
+def print_start(model: BaseEstimator) -> None:
     """Say what became of ``--checkpoint-dir``."""
     if getattr(model, "checkpoint_dir", None) is not None:
         resumed = getattr(model, "resumed_from_step_", 0) or getattr(model, "resumed_", False)

@@ -2,19 +2,25 @@
 
 import argparse
 import textwrap
-from typing import Any
 
 from sklearn.datasets import load_digits
 
 from dostk import GlobalScaler, WangLandauDoS
-from dostk.cli._common import add_run_flags, on_terminal, prepare_output, print_start, print_written
+from dostk.cli._common import (
+    Commands,
+    add_run_flags,
+    on_terminal,
+    prepare_output,
+    print_start,
+    print_written,
+)
 from dostk.cli._summary import DOS_FILES, FILES_BESIDE_DOS, describe_fit, power_of_ten, write_dos
 from dostk.datasets import select_classes
 
 ROWS_PER_DIGIT = 40
 
 
-def add_command(commands: Any) -> None:
+def add_command(commands: Commands) -> None:
     parser = commands.add_parser("demo", help="a first density of states, with no download")
     add_run_flags(parser)
     parser.set_defaults(run=run)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from dostk import (
     ExactDoS,
@@ -17,6 +18,7 @@ from dostk import (
 from dostk._io.files import write_csv
 from dostk._validation.checks import check_int, index_labels, printable
 from dostk.cli import _common, _network, _system
+from dostk.cli._common import Commands
 from dostk.cli._rows import Rows, prepare_rows
 from dostk.cli._summary import (
     CURVE_FILES,
@@ -48,7 +50,7 @@ NOT_APPROXIMATE = (
 )
 
 
-def add_command(commands: Any) -> None:
+def add_command(commands: Commands) -> None:
     parser = commands.add_parser("dos", help="the density of states of a table, images or spins")
     _common.add_data_flags(parser)
     add = parser.add_argument_group("preparing the rows").add_argument
@@ -146,7 +148,7 @@ def _count_networks(arguments: argparse.Namespace) -> None:
     _common.print_written(arguments.out, files, FILES_BESIDE_DOS)
 
 
-def _compare_with_constant(model: Any, classes: Any, counts: Any) -> None:
+def _compare_with_constant(model: BaseEstimator, classes: Any, counts: Any) -> None:
     curve, n_errors = getattr(model.dos_, "marginal", model.dos_), counts.sum() - counts.max()
     whole = getattr(model, "energy_range", None) is None and np.isfinite(curve.entropy).any()
     if curve.quantity == "errors" and whole and curve.min_energy >= n_errors > 0:
@@ -197,7 +199,7 @@ def _network_of(path: Path) -> list[Any]:
     return other.coefs_ + (other.intercepts_ if getattr(other, "fit_intercept", False) else [])
 
 
-def _write_curve(model: Any, test: Rows, folder: Path) -> None:
+def _write_curve(model: BaseEstimator, test: Rows, folder: Path) -> None:
     curve = generalization_curve(model, *test)
     result, table, plot = (folder / name for name in CURVE_FILES)
     save(curve, result)
@@ -216,7 +218,7 @@ def _write_curve(model: Any, test: Rows, folder: Path) -> None:
     )
 
 
-def _write_overlaps(model: Any, arguments: argparse.Namespace) -> None:
+def _write_overlaps(model: BaseEstimator, arguments: argparse.Namespace) -> None:
     ax, rows = panels(), []
     for energy in arguments.overlaps:
         values = overlaps(model, energy, arguments.n_pairs)

@@ -3,7 +3,6 @@
 import argparse
 import math
 import warnings
-from typing import Any
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from dostk._io.files import write_csv
 from dostk._simd.arrays import Array
 from dostk._validation.checks import check_int
 from dostk.cli import _common
+from dostk.cli._common import Commands
 from dostk.plotting import FiltersDisplay, LayerReportDisplay, LearningCurvesDisplay, SamplesDisplay
 from dostk.plotting._canvas import panels, save_png
 from dostk.representation import layer_report, summarize_report
@@ -22,7 +22,7 @@ STACK_FLAGS = ("method", "n_gibbs_steps", "learning_rate", "batch_size", "center
 IMAGE_THRESHOLD = 127
 
 
-def add_command(commands: Any) -> None:
+def add_command(commands: Commands) -> None:
     parser = commands.add_parser(
         "layers", help="train a deep belief network and measure its layers"
     )

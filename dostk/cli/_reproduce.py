@@ -1,17 +1,17 @@
 """``dostk reproduce``."""
 
 import argparse
-from typing import Any
 
 from dostk._io.files import write_csv
 from dostk._validation.checks import check_int
 from dostk.cli import _common
+from dostk.cli._common import Commands
 from dostk.experiments._catalogue import EXPERIMENTS, summary
 from dostk.experiments._study import Study
 from dostk.plotting._canvas import save_png
 
 
-def add_command(commands: Any) -> None:
+def add_command(commands: Commands) -> None:
     parser = commands.add_parser("reproduce", help="run an experiment of the papers")
     parser.add_argument("name", nargs="?", help="the experiment")
     parser.add_argument("--list", action="store_true", help="list the experiments")

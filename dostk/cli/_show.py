@@ -8,7 +8,7 @@ from sklearn.pipeline import Pipeline
 
 from dostk import DensityOfStates, JointDensityOfStates, load
 from dostk._validation.checks import printable
-from dostk.cli._common import add_output_flag, prepare_output, print_written, result_file
+from dostk.cli._common import Commands, add_output_flag, prepare_output, print_written, result_file
 from dostk.cli._summary import describe_dos, describe_fit
 from dostk.plotting import DensityOfStatesDisplay
 from dostk.plotting._canvas import panels, save_png
@@ -17,7 +17,7 @@ from dostk.plotting._dos import NOT_CONVERGED
 PLOT = "overlay.png"
 
 
-def add_command(commands: Any) -> None:
+def add_command(commands: Commands) -> None:
     parser = commands.add_parser("show", help="summarise saved results and overlay their curves")
     parser.add_argument(
         "results", nargs="+", type=Path, help="saved files, or folders of 'dostk dos'"

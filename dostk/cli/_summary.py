@@ -3,9 +3,9 @@
 import contextlib
 import math
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from dostk import DensityOfStates, JointDensityOfStates, save
 from dostk._io.files import write_csv
@@ -89,7 +89,7 @@ def _describe_peaks(curve: DensityOfStates) -> str:
     return f"peak at {', '.join(words)}{more}"
 
 
-def describe_fit(model: Any) -> list[str]:
+def describe_fit(model: BaseEstimator) -> list[str]:
     lines, floor = describe_dos(model.dos_), getattr(model, "min_log_probability_", -math.inf)
     if floor > -math.inf:
         lines.append(f"floor: levels with a probability below e^{floor:.0f} are not measured")
@@ -108,7 +108,7 @@ def describe_fit(model: Any) -> list[str]:
     return lines
 
 
-def write_dos(model: Any, folder: Path) -> None:
+def write_dos(model: BaseEstimator, folder: Path) -> None:
     result, table, plot = (folder / name for name in DOS_FILES)
     save(model, result)
     write_csv(table, model.dos_.to_records())

@@ -2,9 +2,9 @@
 
 import argparse
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from dostk import SystemDoS
 from dostk._io.files import write_csv
@@ -68,7 +68,7 @@ def run(arguments: argparse.Namespace) -> None:
     _common.print_written(arguments.out, files, FILES_BESIDE_DOS)
 
 
-def _write_thermodynamics(model: Any, folder: Path) -> None:
+def _write_thermodynamics(model: BaseEstimator, folder: Path) -> None:
     n_rows = 1 + ("magnetization" in model.thermodynamics(0))
     display = ThermodynamicsDisplay.from_estimator(model, ax=panels(n_rows, 3), kind="all")
     if not model.converged_:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils import check_consistent_length, column_or_1d
 
 from dostk._simd.arrays import Array
@@ -12,8 +13,8 @@ from dostk._validation.checks import check_flag, check_int
 
 
 def select_classes(
-    X: Any,
-    y: Any,
+    X: ArrayLike,
+    y: ArrayLike,
     counts: Mapping[Any, int],
     *,
     shuffle: bool = False,

@@ -1,10 +1,9 @@
 """What the networks of a level are like: their test errors and their overlaps."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
+from sklearn.base import BaseEstimator
 from sklearn.utils import Bunch, check_consistent_length, column_or_1d
 
 from dostk._simd.arrays import Array
@@ -21,7 +20,7 @@ LEAST_GROUPS = 4
 
 
 def generalization_curve(
-    model: Any,
+    model: BaseEstimator,
     X_test: ArrayLike,
     y_test: ArrayLike,
     *,
@@ -116,7 +115,7 @@ def _standard_error(values: Array, groups: Array) -> float:
 
 
 def overlaps(
-    model: Any,
+    model: BaseEstimator,
     energy: float,
     n_pairs: int = 100,
     *,

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from dostk._simd.arrays import Array
@@ -33,7 +34,7 @@ class BaseDoS(ClassifierMixin, BaseEstimator, ABC):
     _levels: CountedLevels
     dos_: Any  # a DensityOfStates, or a joint one
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.poor_score = True  # ±1 weights and no biases fit few data sets well
         return tags

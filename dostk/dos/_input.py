@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
 from dostk._simd.arrays import Array
@@ -18,7 +19,9 @@ FLOATS = [np.float64, np.float32]
 LARGEST_INIT = 127
 
 
-def read_problem(estimator: Any, X: ArrayLike, y: ArrayLike, sample_weight: Any) -> Problem:
+def read_problem(
+    estimator: BaseEstimator, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None
+) -> Problem:
     parts = estimator.network, estimator.hidden_layer_sizes, estimator.activation
     network = _options.check_network(*parts)
     values = _options.check_weight_values(estimator.weight_values)
@@ -57,7 +60,7 @@ def read_init(given: Any, data: Data) -> Array | None:
     return np.rint(weights).astype(data.state_dtype) if weights else None
 
 
-def read_rows(estimator: Any, X: ArrayLike) -> Array:
+def read_rows(estimator: BaseEstimator, X: ArrayLike) -> Array:
     check_is_fitted(estimator)
     return validate_data(estimator, X, dtype=FLOATS, reset=False)
 

@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags
 from sklearn.utils.validation import _check_sample_weight, validate_data
 
 from dostk._density.assembly import Census, density_of
@@ -114,7 +115,7 @@ class ExpectationPropagationDoS(ClassifierMixin, BaseEstimator, Limited, Weights
     max_iter: int = 200
     verbose: int = 0
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class, tags.classifier_tags.poor_score = False, True
         return tags

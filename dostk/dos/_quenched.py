@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from joblib import Parallel, delayed
 from numpy.typing import ArrayLike
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Bunch
 
@@ -24,7 +24,7 @@ OWN_NAMES = ("energies", "mean", "se", "share_found", "approximate", "n_unconver
 
 
 def quenched_average(
-    estimator: Any,
+    estimator: BaseEstimator,
     make_data: Callable[[int], Any],
     n_datasets: int,
     *,
@@ -124,7 +124,11 @@ def _by_level(curves: tuple[DensityOfStates, ...]) -> Bunch:
 
 
 def _fit(
-    estimator: Any, make_data: Callable[[int], Any], statistic: Any, data_seed: int, seed: int
+    estimator: BaseEstimator,
+    make_data: Callable[[int], Any],
+    statistic: Any,
+    data_seed: int,
+    seed: int,
 ) -> tuple[DensityOfStates, bool, set[tuple[Any, str]], dict[str, Array]]:
     """Fit one data set, and keep its warnings, which would be lost in a worker process."""
     model = clone(estimator)

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass
 from numbers import Real
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.metrics import accuracy_score, r2_score
-from sklearn.utils import Bunch, ClassifierTags, RegressorTags, check_array
+from sklearn.utils import Bunch, ClassifierTags, RegressorTags, Tags, check_array
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -30,6 +30,9 @@ from dostk.exceptions import ApproximationWarning, NotConvergedWarning
 from dostk.sampling._budget import Budget
 from dostk.sampling._drawing import Fit
 from dostk.sampling._settings import Settings
+
+if TYPE_CHECKING:
+    from torch.nn import Module
 
 LOSSES = ("errors", "log_loss", "squared_error")
 AUTO_MEMORY = 2**31
@@ -97,7 +100,7 @@ class TorchDoS(BaseEstimator, Running, Limited):
         The draws and trajectories made, and those of them that a checkpoint held.
     """
 
-    module: Any
+    module: "Module"
     _: KW_ONLY
     loss: Any = "errors"
     prior: object = "he"
@@ -110,7 +113,7 @@ class TorchDoS(BaseEstimator, Running, Limited):
     n_walkers: int | str = "auto"
     max_steps: int | str = "auto"
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = tags.input_tags.three_d_array = True
         if self._classifies():
@@ -142,7 +145,7 @@ class TorchDoS(BaseEstimator, Running, Limited):
         }
 
     @all_or_nothing
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Estimate the density of states.
 
         Parameters
@@ -194,13 +197,13 @@ class TorchDoS(BaseEstimator, Running, Limited):
         self.n_steps_, self.resumed_from_step_ = result.n_steps, result.resumed_from
         return self
 
-    def _read_rows(self, X: Any, reset: bool) -> Array:
+    def _read_rows(self, X: ArrayLike, reset: bool) -> Array:
         X = _from_tensor(X)
         options = {"allow_nd": True, "ensure_2d": np.ndim(X) > 1, "copy": reset}
         rows: Array = validate_data(self, X, reset=reset, **options)
         return rows
 
-    def _problem(self, module: Any, loss: Any = None) -> tuple[Any, Any]:
+    def _problem(self, module: "Module | None", loss: Any = None) -> tuple[Any, Any]:
         """Return the fitted problem, and the module in its own precision."""
         from dostk._torch import networks, reading
 
@@ -211,7 +214,7 @@ class TorchDoS(BaseEstimator, Running, Limited):
         function = (loss or fit.function) if fit.task.loss == "loss" else None
         return networks.rebuild(fit, module, function, reading.check_device(self.device)), module
 
-    def _mean_outputs(self, X: Any, module: Any) -> Array:
+    def _mean_outputs(self, X: ArrayLike, module: "Module | None") -> Array:
         check_is_fitted(self)
         rows, fitted = self._read_rows(X, reset=False), self._sampled.task.X
         if fitted.dtype.kind != "f" and np.any(rows % 1):
@@ -224,14 +227,14 @@ class TorchDoS(BaseEstimator, Running, Limited):
             return mean_outputs(problem, self._sampled.voters, rows)
 
     @available_if(_classifies)  # type: ignore[untyped-decorator]
-    def predict_proba(self, X: Any, module: Any = None) -> Array:
+    def predict_proba(self, X: ArrayLike, module: "Module | None" = None) -> Array:
         """Return the networks' votes for each class or, for the log loss, their mean probabilities.
 
         The arguments are those of :meth:`predict`.
         """
         return self._mean_outputs(X, module)
 
-    def predict(self, X: Any, module: Any = None) -> Array:
+    def predict(self, X: ArrayLike, module: "Module | None" = None) -> Array:
         """Predict with up to 63 networks of the lowest level found or, for a loss, of ``max_beta``.
 
         Parameters
@@ -252,7 +255,7 @@ class TorchDoS(BaseEstimator, Running, Limited):
         flat = task.loss == "squared_error"
         return outputs.reshape(len(outputs), *task.y.shape[1:]) if flat else outputs
 
-    def score(self, X: Any, y: Any, module: Any = None) -> float:
+    def score(self, X: ArrayLike, y: ArrayLike, module: "Module | None" = None) -> float:
         """Return the accuracy of :meth:`predict` or, if it gives no labels, its R²."""
         metric = accuracy_score if hasattr(self, "classes_") else r2_score
         return float(metric(_read_targets(y), self.predict(X, module)))
@@ -262,7 +265,7 @@ class TorchDoS(BaseEstimator, Running, Limited):
         energy: float,
         n: int = 1,
         *,
-        module: Any = None,
+        module: "Module | None" = None,
         loss: Any = None,
         random_state: RandomState = None,
         max_steps: int | str = "auto",
@@ -408,7 +411,7 @@ def _from_tensor(values: Any) -> Any:
     return (values.float() if short else values).detach().cpu().numpy()
 
 
-def _read_targets(y: Any) -> Array:
+def _read_targets(y: ArrayLike) -> Array:
     if y is None:
         raise ValueError("TorchDoS requires y to be passed, but the target y is None.")
     options = {"ensure_2d": False, "allow_nd": True, "dtype": None, "input_name": "y"}

@@ -1,19 +1,17 @@
 """The local entropy around the teacher and around a typical solution."""
 
-from typing import Any
-
 import numpy as np
 from scipy.special import gammaln
 
 from dostk import JointDensityOfStates, JointWangLandauDoS, WangLandauDoS
 from dostk._simd.arrays import Array
 from dostk.datasets import make_teacher
-from dostk.experiments._study import Findings, Study, curve_rows
+from dostk.experiments._study import Findings, Options, Study, curve_rows
 from dostk.plotting import JointDensityOfStatesDisplay
 from dostk.plotting._canvas import panels, show_legend, whole_ticks
 
 
-def _around(X: Array, y: Array, weights: Array, options: dict[str, Any]) -> JointDensityOfStates:
+def _around(X: Array, y: Array, weights: Array, options: Options) -> JointDensityOfStates:
     model = JointWangLandauDoS(observable="distance", reference=[weights], **options)
     dos: JointDensityOfStates = model.fit(X, y).dos_
     return dos

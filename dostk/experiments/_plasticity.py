@@ -1,11 +1,9 @@
 """How much each layer changes when the data set does (Orientale Caputo, figure 2)."""
 
-from typing import Any
-
 import numpy as np
 
 from dostk._simd.arrays import Array
-from dostk.experiments._study import Findings, Study
+from dostk.experiments._study import Findings, Options, Study
 from dostk.experiments._thesis import binary_images, stack_options, train, with_spread
 from dostk.plotting._canvas import panels, show_legend, whole_ticks
 from dostk.representation import plasticity
@@ -14,7 +12,7 @@ NORMS = ("l2", "rms", "relative")
 CHANGES = (("mnist", "fashion-mnist"), ("fashion-mnist", "mnist"), ("emnist", "mnist"))
 
 
-def _retrain(first: Array, second: Array, options: dict[str, Any]) -> dict[str, Array]:
+def _retrain(first: Array, second: Array, options: Options) -> dict[str, Array]:
     stack = train(first, options)
     before = [weights.copy() for weights in stack.coefs_]
     stack.set_params(warm_start=True).fit(second)

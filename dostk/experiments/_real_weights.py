@@ -3,20 +3,18 @@
 After Yang et al. (2025), on two digits or two kinds of clothes.
 """
 
-from typing import Any
-
 import numpy as np
 from scipy.special import softmax
 
 from dostk import GlobalScaler, ImageResizer, JointDensityOfStates, JointWangLandauDoS
 from dostk._simd.arrays import Array
 from dostk.datasets import select_classes
-from dostk.experiments._study import Findings, Study, curve_rows
+from dostk.experiments._study import Findings, Options, Study, curve_rows
 from dostk.plotting import JointDensityOfStatesDisplay
 from dostk.plotting._canvas import panels, show_legend
 
 
-def _joint(X: Array, y: Array, held_out: Array, options: dict[str, Any]) -> JointDensityOfStates:
+def _joint(X: Array, y: Array, held_out: Array, options: Options) -> JointDensityOfStates:
     dos: JointDensityOfStates = JointWangLandauDoS(**options).fit(X, y, held_out).dos_
     return dos
 

@@ -21,6 +21,7 @@ from dostk._simd.arrays import Array
 from dostk.datasets._images import LOADERS
 
 T = TypeVar("T")
+Options = dict[str, Any]  # an estimator's parameters
 Rows = list[dict[str, Any]]
 Findings = tuple[Rows, Any]
 
@@ -139,7 +140,7 @@ def _attempt(
     return index, result
 
 
-def fit_density(X: Array, y: Array, options: dict[str, Any]) -> DensityOfStates:
+def fit_density(X: Array, y: Array, options: Options) -> DensityOfStates:
     dos: DensityOfStates = WangLandauDoS(**options).fit(X, y).dos_
     return dos
 

@@ -8,7 +8,7 @@ from scipy.stats import sem
 
 from dostk import StackedRBM
 from dostk._simd.arrays import Array
-from dostk.experiments._study import Findings, Rows, Study
+from dostk.experiments._study import Findings, Options, Rows, Study
 from dostk.plotting import LayerReportDisplay
 from dostk.plotting._canvas import panels
 from dostk.representation import layer_report
@@ -44,7 +44,7 @@ def with_spread(values: Array) -> str:
     )
 
 
-def train(X: Array, options: dict[str, Any]) -> StackedRBM:
+def train(X: Array, options: Options) -> StackedRBM:
     return StackedRBM(**options).fit(X)
 
 
@@ -56,7 +56,7 @@ def stacks(study: Study) -> dict[str, tuple[Array, list[StackedRBM]]]:
     return {name: (X, [next(trained) for _ in options]) for name, X in images.items()}
 
 
-def _report(X: Array, options: dict[str, Any], n_subsets: int, widest: int) -> Rows:
+def _report(X: Array, options: Options, n_subsets: int, widest: int) -> Rows:
     # Training finds its finished checkpoint if another figure has made it.
     return layer_report(train(X, options), X, n_subsets=n_subsets, max_pairwise_units=widest)
 

@@ -4,16 +4,16 @@ After Pakman, Kreimer and Berchenko (2026). The quick version has smaller images
 """
 
 import warnings
-from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from dostk import GlobalScaler, ImageResizer, WangLandauDoS
 from dostk._simd.arrays import Array
 from dostk._simd.streams import make_generator
 from dostk._torch.loading import import_torch
 from dostk.exceptions import NotConvergedWarning
-from dostk.experiments._study import Findings, Rows, Study
+from dostk.experiments._study import Findings, Options, Rows, Study
 from dostk.networks import BinaryConnectClassifier, Conv2d, Dense, MaxPool2d, Network
 from dostk.plotting._canvas import panels, show_legend
 
@@ -24,7 +24,9 @@ MOST_STEPS = 1_300_000_000
 COLUMNS = ("random_accuracy", "descent_accuracy", "log_share_of_solutions", "gap")
 
 
-def _compare(train: Any, test: Any, sizes: tuple[int, int], options: dict[str, Any]) -> Array:
+def _compare(
+    train: tuple[Array, Array], test: tuple[Array, Array], sizes: tuple[int, int], options: Options
+) -> Array:
     """Return the values of ``COLUMNS``, and whether annealing converged."""
     network = Network([Conv2d(sizes[0], 3, padding=1), MaxPool2d(2), Dense(sizes[1])])
     model = WangLandauDoS(network=network, classes=CLASSES, energy_range=(0, 0), **options)
@@ -91,7 +93,7 @@ def _measure(study: Study, name: str, X: Array, y: Array) -> Rows:
     return rows
 
 
-def _draw(rows: Rows, name: str, accuracy: Any, gap: Any) -> None:
+def _draw(rows: Rows, name: str, accuracy: Axes, gap: Axes) -> None:
     table = {key: np.array([row[key] for row in rows]) for key in rows[0]}
     counts, doubtful = table["n_images"], table["n_converged"] < table["n_training_sets"]
     curves = [

@@ -1,11 +1,12 @@
 """HierarchicalFeatureModel."""
 
 import math
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils import Tags
 
 from dostk._binary.counts import divergence_from_counts
 from dostk._binary.density import BinaryDensity
@@ -92,13 +93,13 @@ class HierarchicalFeatureModel(OneToOneFeatureMixin, TransformerMixin, BinaryDen
         self.binarize = binarize
         self.random_state = random_state
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = []
         return tags
 
     @all_or_nothing
-    def fit(self, X: ArrayLike, y: Any = None) -> Self:
+    def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Find the gauge and g for 0/1, ±1 or boolean rows ``X``; ``y`` is ignored."""
         check_option("gauge", self.gauge, GAUGES)
         rows = BinaryRows.validate(self, X, fitting=True)

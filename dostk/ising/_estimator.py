@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils import Bunch
+from sklearn.utils import Bunch, Tags
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted
 
 from dostk._binary.counts import divergence_from_counts
@@ -148,7 +148,7 @@ class PairwiseIsing(BinaryDensity):
         self.random_state = random_state
         self.verbose = verbose
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = self.missing == "marginalize"
         return tags
@@ -190,7 +190,9 @@ class PairwiseIsing(BinaryDensity):
         return model
 
     @all_or_nothing
-    def fit(self, X: ArrayLike, y: Any = None, *, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(
+        self, X: ArrayLike, y: object = None, *, sample_weight: ArrayLike | None = None
+    ) -> Self:
         """Fit the couplings and fields.
 
         Parameters

@@ -2,16 +2,19 @@
 
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from dostk._io.schema import stored
 from dostk._validation.checks import check_flag, check_int, check_option, check_sizes
 from dostk.networks._torch import chains
 
+if TYPE_CHECKING:
+    from torch.nn import Module
+
 ACTIVATIONS = ("sign", "relu")
 
 
-def _pair(name: str, value: Any, low: int = 1) -> tuple[int, int]:
+def _pair(name: str, value: object, low: int = 1) -> tuple[int, int]:
     sides = [value] * 2 if isinstance(value, Integral) else value
     if not isinstance(sides, list | tuple) or len(sides) != 2:
         raise ValueError(f"{name} must be an integer or (height, width), got {value!r}.")
@@ -153,7 +156,7 @@ class Network:
         return f"Network({', '.join([str(list(self.layers)), *given])})"
 
     @classmethod
-    def from_torch(cls, sequential: Any, input_shape: Any = None) -> Self:
+    def from_torch(cls, sequential: "Module", input_shape: Any = None) -> Self:
         """Return the architecture of a torch module, without its weights.
 
         Parameters

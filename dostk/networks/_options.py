@@ -42,13 +42,13 @@ def check_weight_values(given: Any) -> tuple[int, ...]:
     return tuple(sorted(map(int, values)))
 
 
-def check_intercept(fit_intercept: Any, intercept_scaling: Any) -> float:
+def check_intercept(fit_intercept: object, intercept_scaling: Any) -> float:
     """Return the constant input of the biases, or 0."""
     scaling = check_real("intercept_scaling", intercept_scaling, 1e-30, 1e30)
     return scaling if check_flag("fit_intercept", fit_intercept) else 0.0
 
 
-def check_network(network: Any, hidden_layer_sizes: Any, activation: Any) -> Network:
+def check_network(network: Any, hidden_layer_sizes: Any, activation: str) -> Network:
     check_option("activation", activation, ACTIVATIONS)
     sizes = check_sizes("hidden_layer_sizes", hidden_layer_sizes)
     if network is None:

@@ -1,7 +1,7 @@
 """Networks to and from torch modules. torch is never imported before it is needed."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,13 +10,16 @@ from dostk._torch.loading import import_torch
 from dostk._validation.warning import warn
 from dostk.exceptions import DataWarning
 
+if TYPE_CHECKING:
+    from torch.nn import Module
+
 
 def chains() -> Any:
     import_torch("A torch module")
     return importlib.import_module("dostk._torch.chains")
 
 
-def weights_from_torch(sequential: Any) -> list[Array]:
+def weights_from_torch(sequential: "Module") -> list[Array]:
     """Return a torch module's weights as a network that ``energy_of`` takes.
 
     Parameters
@@ -38,7 +41,7 @@ def weights_from_torch(sequential: Any) -> list[Array]:
     return [tensor.detach().cpu().double().numpy().copy() for tensor in tensors]
 
 
-def load_into_torch(sequential: Any, network: list[Array]) -> Any:
+def load_into_torch(sequential: "Module", network: list[Array]) -> Any:
     """Overwrite a torch module's weights with a network that dostk drew.
 
     Parameters

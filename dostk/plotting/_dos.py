@@ -5,6 +5,8 @@ from itertools import cycle
 from typing import Any, Self
 
 import numpy as np
+from matplotlib.axes import Axes
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
 from dostk._simd.arrays import Array
@@ -18,7 +20,15 @@ from dostk.dos import (
     TorchDoS,
     WangLandauDoS,
 )
-from dostk.plotting._canvas import get_axes, literal, show_legend, styled, whole_ticks
+from dostk.plotting._canvas import (
+    Panels,
+    get_axes,
+    listed,
+    literal,
+    show_legend,
+    styled,
+    whole_ticks,
+)
 from dostk.theory import replica_entropy
 
 BAND_IN_ERRORS = 2
@@ -88,11 +98,11 @@ class DensityOfStatesDisplay:
     @classmethod
     def from_estimator(
         cls,
-        estimator: Any,
+        estimator: BaseEstimator,
         *,
         name: str | Sequence[str] | None = None,
         marks: Mapping[str, float] | None = None,
-        ax: Any = None,
+        ax: Panels = None,
         kind: str | None = None,
         **line_style: Any,
     ) -> Self:
@@ -103,7 +113,7 @@ class DensityOfStatesDisplay:
 
     def plot(
         self,
-        ax: Any = None,
+        ax: Panels = None,
         *,
         kind: str | None = None,
         per_weight: bool = False,
@@ -131,7 +141,7 @@ class DensityOfStatesDisplay:
             The display.
         """
         check_option("kind", kind, ("both", "probability", "entropy", "log_probability", None))
-        kind = kind or ("entropy" if ax is not None and np.size(ax) == 1 else "both")
+        kind = kind or ("entropy" if ax is not None and len(listed(ax)) == 1 else "both")
         kinds = ["probability", "entropy"] if kind == "both" else [kind]
         results, names = named_results(self.dos, self.name)
         check_option("theory", theory, ("random", "teacher", None))
@@ -153,7 +163,7 @@ class DensityOfStatesDisplay:
         return self
 
 
-def _keep_in_view(ax: Any, values: Array) -> None:
+def _keep_in_view(ax: Axes, values: Array) -> None:
     if len(values) and 0 < 1.5 * (span := np.ptp(values)) < np.ptp(ax.get_ylim()):
         ax.set_ylim(values.min() - span / 20, values.max() + span / 5, auto=None)
 
@@ -176,7 +186,7 @@ def _divisors(dos: DensityOfStates, per_weight: bool) -> tuple[float, float]:
     return sizes.get(dos.quantity, 1), dos.n_weights
 
 
-def _name_axes(ax: Any, energy: str, quantity: str, per_weight: bool) -> None:
+def _name_axes(ax: Axes, energy: str, quantity: str, per_weight: bool) -> None:
     noun, unit = "states" if energy == "energy" else "networks", " / N" * per_weight
     titles = {
         "probability": f"fraction of all {noun}",
@@ -191,7 +201,7 @@ def _name_axes(ax: Any, energy: str, quantity: str, per_weight: bool) -> None:
 
 
 def _draw_theory(
-    ax: Any, results: list[DensityOfStates], quantity: str, per_weight: bool, labels: str
+    ax: Axes, results: list[DensityOfStates], quantity: str, per_weight: bool, labels: str
 ) -> None:
     rates = np.sin(np.linspace(0, np.pi / 2, 81)) ** 2
     drawn: set[Any] = set()
@@ -230,7 +240,7 @@ def names_of(models: Any, names: Any) -> Any:
     ]
 
 
-def curve_of(model: Any) -> Any:
+def curve_of(model: BaseEstimator) -> Any:
     """Return the entropy over the energy alone, of a fitted estimator or pipeline, or of each."""
     if isinstance(model, list | tuple):
         return [curve_of(each) for each in model]
@@ -240,7 +250,7 @@ def curve_of(model: Any) -> Any:
 
 
 def _draw(
-    ax: Any,
+    ax: Axes,
     dos: DensityOfStates,
     quantity: str,
     divisors: tuple[float, float],
@@ -276,12 +286,14 @@ def _draw(
     elif dos.approximate:
         defaults |= {"marker": "", "linestyle": "--"}
     breaks = np.flatnonzero((skipped > MOST_BRIDGED) & ~scattered) + 1
-    places, middle, *band = (np.insert(each, breaks, np.nan) for each in (levels + 0.0, *values))
+    places, middle, low, high = (
+        np.insert(each, breaks, np.nan) for each in (levels + 0.0, *values)
+    )
     (line,) = ax.plot(places, middle, **styled(defaults, style))
     if scattered:
-        ax.vlines(places, *band, color=line.get_color(), alpha=0.5)
+        ax.vlines(places, low, high, color=line.get_color(), alpha=0.5)
     else:
-        ax.fill_between(places, *band, color=line.get_color(), alpha=0.25, linewidth=0)
+        ax.fill_between(places, low, high, color=line.get_color(), alpha=0.25, linewidth=0)
     # A few doubtful levels, or their bands, must not set the scale.
     sound = ~(se > DOUBTFUL_ERROR)
     shown.append(values[:, sound] if sound.mean() > 0.75 else values)
@@ -293,13 +305,13 @@ def _draw(
     return line
 
 
-def draw_band(ax: Any, places: Array, values: Array, se: Array, style: dict[str, Any]) -> Any:
+def draw_band(ax: Axes, places: Array, values: Array, se: Array, style: dict[str, Any]) -> Any:
     """Draw a curve with its band, and dot it where it has no error bar."""
     doubtful = np.isinf(se)
     (line,) = ax.plot(places, np.where(doubtful, np.nan, values), **style)
     colour, half_width = line.get_color(), BAND_IN_ERRORS * np.where(doubtful, np.nan, se)
     band = values - half_width, values + half_width
-    ax.fill_between(places, *band, color=colour, alpha=0.25, linewidth=0)
+    ax.fill_between(places, band[0], band[1], color=colour, alpha=0.25, linewidth=0)
     if doubtful.any():
         ax.plot(places, np.where(doubtful, values, np.nan), ":", color=colour)
     return line

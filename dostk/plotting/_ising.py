@@ -3,7 +3,9 @@
 from typing import Any, Self
 
 import numpy as np
+from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
 from dostk._simd.arrays import Array
 from dostk._validation.pipelines import final_input, final_step
@@ -11,7 +13,7 @@ from dostk.ising import PairwiseIsing
 from dostk.ising._exact import exact_moments
 from dostk.ising._model import covariance, moments_of
 from dostk.ising._predictions import choose_triplets, predictions
-from dostk.plotting._canvas import get_axes, show_legend, whole_ticks
+from dostk.plotting._canvas import Panels, get_axes, listed, show_legend, whole_ticks
 
 LEAST_MODEL_ROWS, MOST_MODEL_VALUES = 50_000, 5 * 10**7
 
@@ -61,7 +63,9 @@ class PairwiseIsingDisplay:
         self.triplets = triplets
 
     @classmethod
-    def from_estimator(cls, estimator: Any, X: ArrayLike | None = None, *, ax: Any = None) -> Self:
+    def from_estimator(
+        cls, estimator: BaseEstimator, X: ArrayLike | None = None, *, ax: Panels = None
+    ) -> Self:
         """Draw a fitted model or pipeline, with its moments against those of ``X`` if given."""
         model = final_step(estimator, PairwiseIsing)
         if X is None:
@@ -79,11 +83,11 @@ class PairwiseIsingDisplay:
         moments = exact_moments(model._model()).matrix if model._is_small() else moments_of(drawn)
         return cls(model.couplings_, moments_of(bits), moments, **checks).plot(ax=ax)
 
-    def plot(self, ax: Any = None) -> Self:
+    def plot(self, ax: Panels = None) -> Self:
         """Draw on a new figure or five axes. Three get no predictions, and one the couplings."""
         data, model = self.data_moments, self.model_moments
         most = 1 if data is None or model is None else 5 if self.synchrony and self.triplets else 3
-        count = np.size(ax) if ax is not None and np.size(ax) in (1, 3) else most
+        count = len(listed(ax)) if ax is not None and len(listed(ax)) in (1, 3) else most
         axes = np.ravel(get_axes(ax, min(count, most), min(most, 3)))
         self.ax_, self.prediction_ax_ = axes[:3] if len(axes) > 1 else axes[0], axes[3:]
         first, *others = axes[:3]
@@ -113,14 +117,14 @@ class PairwiseIsingDisplay:
         return self
 
 
-def _against_the_diagonal(ax: Any, values: Array, title: str) -> None:
+def _against_the_diagonal(ax: Axes, values: Array, title: str) -> None:
     middle = float(np.mean(values)) if len(values) else 0
     ax.axline((middle, middle), slope=1, color="k", linewidth=0.8)
     ax.set(xlabel="data", ylabel="model", title=title)
     ax.locator_params(nbins=5)
 
 
-def _draw_synchrony(ax: Any, data: Pair, model: Pair) -> None:
+def _draw_synchrony(ax: Axes, data: Pair, model: Pair) -> None:
     for (shares, se), style, name in ((data, "o", "data"), (model, "-", "model")):
         seen = np.flatnonzero(shares)
         ax.errorbar(seen, shares[seen], 2 * se[seen], fmt=style, markersize=4, label=name)

@@ -5,8 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
-from dostk.plotting._canvas import get_axes, show_legend, whole_ticks
+from dostk.plotting._canvas import Panels, get_axes, show_legend, whole_ticks
 from dostk.representation import layer_report
 
 TITLES = {
@@ -68,12 +69,12 @@ class LayerReportDisplay:
 
     @classmethod
     def from_estimator(
-        cls, estimator: Any, X: ArrayLike, *, ax: Any = None, **options: Any
+        cls, estimator: BaseEstimator, X: ArrayLike, *, ax: Panels = None, **options: Any
     ) -> Self:
         """Make the report of a fitted stack, with ``options``, and draw it."""
         return cls(layer_report(estimator, X, **options)).plot(ax=ax)
 
-    def plot(self, ax: Any = None) -> Self:
+    def plot(self, ax: Panels = None) -> Self:
         """Draw on one Axes per measure, or on a new figure."""
         measures = DEFAULT_MEASURES if self.measures is None else self.measures
         rows = self.report.to_dict("records") if hasattr(self.report, "to_dict") else self.report

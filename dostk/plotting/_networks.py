@@ -3,14 +3,16 @@
 from typing import Any, Self
 
 import numpy as np
+from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.utils import Bunch
 
 from dostk._simd.streams import RandomState
 from dostk._validation.checks import check_option
 from dostk._validation.pipelines import final_step
 from dostk.dos import JointDensityOfStates, JointWangLandauDoS, generalization_curve, overlaps
-from dostk.plotting._canvas import get_axes, literal, show_legend, styled, whole_ticks
+from dostk.plotting._canvas import Panels, get_axes, literal, show_legend, styled, whole_ticks
 from dostk.plotting._dos import ENERGY_TITLES, draw_band
 
 
@@ -37,12 +39,12 @@ class GeneralizationCurveDisplay:
     @classmethod
     def from_estimator(
         cls,
-        estimator: Any,
+        estimator: BaseEstimator,
         X_test: ArrayLike,
         y_test: ArrayLike,
         *,
         name: str | None = None,
-        ax: Any = None,
+        ax: Panels = None,
         random_state: RandomState = None,
         **style: Any,
     ) -> Self:
@@ -50,7 +52,7 @@ class GeneralizationCurveDisplay:
         curve = generalization_curve(estimator, X_test, y_test, random_state=random_state)
         return cls(curve, name=name).plot(ax=ax, **style)
 
-    def plot(self, ax: Any = None, **style: Any) -> Self:
+    def plot(self, ax: Panels = None, **style: Any) -> Self:
         """Draw on ``ax``, or on a new figure. Error bars are two standard errors.
 
         ``style`` goes to ``Axes.errorbar``.
@@ -99,12 +101,12 @@ class OverlapDisplay:
     @classmethod
     def from_estimator(
         cls,
-        estimator: Any,
+        estimator: BaseEstimator,
         energy: float,
         n_pairs: int = 100,
         *,
         name: str | None = None,
-        ax: Any = None,
+        ax: Panels = None,
         random_state: RandomState = None,
         **style: Any,
     ) -> Self:
@@ -112,7 +114,7 @@ class OverlapDisplay:
         values = overlaps(estimator, energy, n_pairs, random_state=random_state)
         return cls(values, name=f"E = {energy:g}" if name is None else name).plot(ax=ax, **style)
 
-    def plot(self, ax: Any = None, **style: Any) -> Self:
+    def plot(self, ax: Panels = None, **style: Any) -> Self:
         """Draw on ``ax``, or on a new figure. ``style`` goes to ``Axes.hist``."""
         self.ax_ = ax = get_axes(ax)
         self.figure_ = ax.figure
@@ -152,12 +154,12 @@ class JointDensityOfStatesDisplay:
 
     @classmethod
     def from_estimator(
-        cls, estimator: Any, *, ax: Any = None, kind: str = "entropy", **style: Any
+        cls, estimator: BaseEstimator, *, ax: Panels = None, kind: str = "entropy", **style: Any
     ) -> Self:
         """Draw a fitted :class:`dostk.JointWangLandauDoS`, or a pipeline that ends in one."""
         return cls(final_step(estimator, JointWangLandauDoS).dos_).plot(ax=ax, kind=kind, **style)
 
-    def plot(self, ax: Any = None, *, kind: str = "entropy", **style: Any) -> Self:
+    def plot(self, ax: Panels = None, *, kind: str = "entropy", **style: Any) -> Self:
         """Draw "entropy" or "entropy_se". A line follows the most common value of each level.
 
         ``style`` goes to ``Axes.imshow``.
@@ -200,7 +202,7 @@ class JointDensityOfStatesDisplay:
         return self
 
 
-def _draw_level(ax: Any, dos: JointDensityOfStates, level: int, kind: str) -> None:
+def _draw_level(ax: Axes, dos: JointDensityOfStates, level: int, kind: str) -> None:
     values, se = getattr(dos, kind)[level], dos.entropy_se[level] * (kind == "entropy" or np.nan)
     style = {"marker": ".", "label": f"E = {dos.energies[level]:g}"}
     ax.relim()

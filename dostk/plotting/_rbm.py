@@ -4,13 +4,15 @@ import math
 from typing import Any, Self
 
 import numpy as np
+from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
 from dostk._simd.arrays import Array
 from dostk._simd.streams import RandomState
 from dostk._validation.checks import check_int
 from dostk._validation.pipelines import final_step
-from dostk.plotting._canvas import get_axes, show_legend, whole_ticks
+from dostk.plotting._canvas import Panels, get_axes, show_legend, whole_ticks
 from dostk.rbm import StackedRBM
 
 
@@ -25,7 +27,7 @@ def _mosaic(images: Array) -> Array:
     return grid.reshape(n_rows * (height + 1), -1)[:-1, :-1]
 
 
-def _show(ax: Any, rows: ArrayLike, shape: tuple[int, int] | None, noun: str, **style: Any) -> Any:
+def _show(ax: Axes, rows: ArrayLike, shape: tuple[int, int] | None, noun: str, **style: Any) -> Any:
     """Draw rows as images or, if they are one value high, as a matrix."""
     flat = np.asarray(rows, np.float64)
     if flat.ndim != 2:
@@ -65,12 +67,12 @@ class FiltersDisplay:
     @classmethod
     def from_estimator(
         cls,
-        estimator: Any,
+        estimator: BaseEstimator,
         *,
         layer: int = 0,
         n_filters: int = 64,
         image_shape: tuple[int, int] | None = None,
-        ax: Any = None,
+        ax: Panels = None,
     ) -> Self:
         """Draw the first units of ``coefs_[layer]``, multiplied through the layers below."""
         coefs = final_step(estimator, StackedRBM).coefs_
@@ -80,7 +82,7 @@ class FiltersDisplay:
             weights = below @ weights
         return cls(weights.T, image_shape=image_shape).plot(ax=ax)
 
-    def plot(self, ax: Any = None) -> Self:
+    def plot(self, ax: Panels = None) -> Self:
         """Draw on ``ax``, or on a new figure."""
         filters = np.asarray(self.filters, np.float64)
         scaled = filters / (np.abs(filters).max(axis=-1, keepdims=True) + 1e-300)
@@ -115,18 +117,18 @@ class SamplesDisplay:
     @classmethod
     def from_estimator(
         cls,
-        estimator: Any,
+        estimator: BaseEstimator,
         *,
         n_samples: int = 64,
         image_shape: tuple[int, int] | None = None,
-        ax: Any = None,
+        ax: Panels = None,
         random_state: RandomState = None,
     ) -> Self:
         """Draw rows that a fitted stack generates."""
         samples = final_step(estimator, StackedRBM).sample(n_samples, random_state=random_state)
         return cls(samples, image_shape=image_shape).plot(ax=ax)
 
-    def plot(self, ax: Any = None) -> Self:
+    def plot(self, ax: Panels = None) -> Self:
         """Draw on ``ax``, or on a new figure."""
         self.ax_ = get_axes(ax)
         self.figure_ = self.ax_.figure
@@ -152,11 +154,11 @@ class LearningCurvesDisplay:
         self.curves = curves
 
     @classmethod
-    def from_estimator(cls, estimator: Any, *, ax: Any = None) -> Self:
+    def from_estimator(cls, estimator: BaseEstimator, *, ax: Panels = None) -> Self:
         """Draw the curves of a fitted stack."""
         return cls(final_step(estimator, StackedRBM).learning_curves_).plot(ax=ax)
 
-    def plot(self, ax: Any = None) -> Self:
+    def plot(self, ax: Panels = None) -> Self:
         """Draw on ``ax``, or on a new figure."""
         self.ax_ = ax = get_axes(ax)
         self.figure_ = ax.figure

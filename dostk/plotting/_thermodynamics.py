@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
@@ -13,7 +14,7 @@ from dostk._simd.arrays import Array
 from dostk._validation.checks import check_option
 from dostk.dos import DensityOfStates, SystemDoS
 from dostk.ising import PairwiseIsing
-from dostk.plotting._canvas import get_axes, literal, show_legend
+from dostk.plotting._canvas import Panels, get_axes, listed, literal, show_legend
 from dostk.plotting._dos import curve_of, draw_band, label_of, named_results, names_of
 
 TITLES = {
@@ -75,11 +76,11 @@ class ThermodynamicsDisplay:
     @classmethod
     def from_estimator(
         cls,
-        estimator: Any,
+        estimator: BaseEstimator,
         temperatures: ArrayLike | None = None,
         *,
         name: str | Sequence[str] | None = None,
-        ax: Any = None,
+        ax: Panels = None,
         **options: Any,
     ) -> Self:
         """Draw a fitted estimator or pipeline, or a list of them; see :meth:`plot`.
@@ -95,7 +96,7 @@ class ThermodynamicsDisplay:
 
     def plot(
         self,
-        ax: Any = None,
+        ax: Panels = None,
         *,
         kind: str | Sequence[str] | None = None,
         per_site: bool = False,
@@ -123,7 +124,7 @@ class ThermodynamicsDisplay:
             The display.
         """
         if kind is None:
-            kind = "heat_capacity" if ax is not None and np.size(ax) == 1 else list(TITLES)[:3]
+            kind = "heat_capacity" if ax is not None and len(listed(ax)) == 1 else list(TITLES)[:3]
         results, names = named_results(self.dos, self.name)
         given = around_peaks(results) if self.temperatures is None else self.temperatures
         self.temperatures_ = temperatures = np.sort(np.ravel(given).astype(np.float64))
@@ -153,7 +154,7 @@ class ThermodynamicsDisplay:
         return self
 
 
-def _counted(model: Any) -> Any:
+def _counted(model: BaseEstimator) -> Any:
     last = model[-1] if isinstance(model, Pipeline) else model
     if not isinstance(last, PairwiseIsing):
         return last if isinstance(last, SystemDoS) else model

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from dostk._density import volumes
 from dostk._validation.checks import check_real, is_auto
 from dostk.dos import DensityOfStates
-from dostk.plotting._canvas import get_axes, show_legend, styled
+from dostk.plotting._canvas import Panels, get_axes, show_legend, styled
 from dostk.plotting._dos import (
     ENERGY_TITLES,
     NOT_CONVERGED,
@@ -34,7 +35,7 @@ class _Curves:
 
     @classmethod
     def from_estimator(
-        cls, estimator: Any, *, name: str | Sequence[str] | None = None, **options: Any
+        cls, estimator: BaseEstimator, *, name: str | Sequence[str] | None = None, **options: Any
     ) -> Self:
         """Draw a fitted estimator or pipeline, or a list of them, with the options of ``plot``."""
         display: Any = cls(curve_of(estimator), name=names_of(estimator, name))
@@ -60,7 +61,7 @@ class VolumeDisplay(_Curves):
         The Axes, their figure and the curves.
     """
 
-    def plot(self, ax: Any = None, *, least: float | str = 0.0, **line_style: Any) -> Self:
+    def plot(self, ax: Panels = None, *, least: float | str = 0.0, **line_style: Any) -> Self:
         """Draw the curves.
 
         Parameters
@@ -121,7 +122,7 @@ class LearningCoefficientDisplay(_Curves):
         The Axes, their figure and the curves.
     """
 
-    def plot(self, ax: Any = None, **line_style: Any) -> Self:
+    def plot(self, ax: Panels = None, **line_style: Any) -> Self:
         """Draw the curves on ``ax``, or a new figure; ``line_style`` goes to ``Axes.plot``."""
         self.ax_, self.lines_ = get_axes(ax), []
         for dos, name in zip(*named_results(self.dos, self.name), strict=True):

@@ -51,7 +51,7 @@ class ImageResizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         self.image_shape = image_shape
 
     @all_or_nothing
-    def fit(self, X: ArrayLike, y: Any = None) -> Self:
+    def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Check that the rows of ``X`` are images of ``image_shape``; ``y`` is ignored."""
         size: Any = (self.size, self.size) if isinstance(self.size, Integral) else self.size
         if np.shape(size) != (2,):

@@ -1,11 +1,12 @@
 """GlobalScaler."""
 
 import math
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from dostk._io.schema import stored
@@ -44,13 +45,13 @@ class GlobalScaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     def __init__(self, with_std: bool = True) -> None:
         self.with_std = with_std
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
     @all_or_nothing
-    def fit(self, X: ArrayLike, y: Any = None) -> Self:
+    def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Compute the mean and the scale of ``X``; ``y`` is ignored."""
         with_std = check_flag("with_std", self.with_std)
         rows = validate_data(self, X)

@@ -83,7 +83,7 @@ def compare(
     inputs = bits
     for layer in lower:
         inputs = layer.draw_up(inputs, rng)
-    groups = Groups.of(bits, rng)
+    groups = Groups.of(bits, rng).at_least_two()
     labels = groups.group_of(bits)
     axes = Axes.of(inputs, inputs.mean(axis=0) if means is None else means, labels, groups.clusters)
     if not axes.directions.size:

@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
+from sklearn.cluster import k_means
 from sklearn.linear_model import ridge_regression
 
 from dostk._binary.modes import Mixture
@@ -49,6 +50,14 @@ class Groups(NamedTuple):
         nearest = apart.min(axis=1, where=clusters[:, None] != clusters, initial=bits.shape[1] / 2)
         margins = np.maximum(SEPARATION * spread[:, 0], nearest / 4)
         return cls(mixture, clusters, centres, usual[:, 0] + margins)
+
+    def at_least_two(self) -> Self:
+        """Cut a single cluster in two, as 2-means does. Classes that touch often part there."""
+        if self.clusters.any() or len(self.clusters) < 2:
+            return self
+        sizes = np.exp(self.mixture.log_shares)
+        halves = k_means(self.centres, 2, sample_weight=sizes, n_init=4, random_state=0)[1]
+        return self._replace(clusters=halves)
 
     def are_strays(self, bits: Array) -> Array:
         """Mark rows that are in no cluster, such as blends of two."""

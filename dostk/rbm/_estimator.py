@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from dostk._binary.density import BinaryDensity
@@ -153,13 +154,13 @@ class StackedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryDensit
         self.random_state = random_state
         self.verbose = verbose
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
     @all_or_nothing
-    def fit(self, X: ArrayLike, y: Any = None) -> Self:
+    def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Train the layers in turn.
 
         Parameters
@@ -179,7 +180,7 @@ class StackedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryDensit
         return self
 
     @all_or_nothing
-    def partial_fit(self, X: ArrayLike, y: Any = None) -> Self:
+    def partial_fit(self, X: ArrayLike, y: object = None) -> Self:
         """Pass over ``X`` once per layer, in batches of ``batch_size``, at a constant rate.
 
         The comparison with the data, which ends a ``fit``, waits until samples, scores or

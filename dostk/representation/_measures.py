@@ -1,7 +1,5 @@
 """Single measures of a layer, as Orientale Caputo (2023) defines them."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import entr
@@ -20,7 +18,7 @@ NORMS = ("rms", "l2", "relative")
 MAX_INTERACTION_UNITS = 20
 
 
-def _weights(name: str, model: Any) -> list[Array]:
+def _weights(name: str, model: BaseEstimator) -> list[Array]:
     model = model[-1] if isinstance(model, Pipeline) else model
     if isinstance(model, BaseEstimator):
         check_is_fitted(model, "coefs_")
@@ -31,7 +29,7 @@ def _weights(name: str, model: Any) -> list[Array]:
     ]
 
 
-def plasticity(before: Any, after: Any, *, norm: str = "rms") -> Array:
+def plasticity(before: BaseEstimator, after: BaseEstimator, *, norm: str = "rms") -> Array:
     """Return how much each layer's weights changed.
 
     The norms can give opposite trends with depth, and training on the same data changes the

@@ -48,7 +48,7 @@ Row = dict[str, Any]
 
 
 def layer_report(
-    stack: Any,
+    stack: BaseEstimator,
     X: ArrayLike | None = None,
     *,
     retrain_on: ArrayLike | None = None,

@@ -8,7 +8,7 @@ import numpy as np
 from dostk._density.levels import Levels, common_step
 from dostk._simd.arrays import LANES, Array
 from dostk._simd.dispatch import load_kernels
-from dostk.sampling._model import Walkers
+from dostk.sampling._model import Fingerprint, Walkers
 from dostk.systems._base_model import SystemModel
 from dostk.systems._custom import Custom, compiled_form
 from dostk.systems._graphs import LARGEST_VALUE
@@ -56,7 +56,7 @@ class CustomModel(SystemModel):
     def walkers(self, states: Array, approximate: bool = False) -> Walkers:
         return kernels.Walkers(self, states)
 
-    def fingerprint(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    def fingerprint(self) -> Fingerprint:
         # A function is known by its values, so a run resumes after a fault in it was mended.
         return (self.seen,), (self.n_sites, self.n_states, astuple(self.levels))
 

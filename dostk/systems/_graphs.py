@@ -1,10 +1,12 @@
 """Matrices of couplings, dense or sparse: checking users', and making those of lattices."""
 
 import math
+from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from dostk._simd.arrays import Array
@@ -66,7 +68,7 @@ def check_couplings(couplings: Any) -> Any:
     return sparse.csr_array(result) if sparse.issparse(matrix) else check_numbers("J", result)
 
 
-def lattice_couplings(shape: Any, coupling: Any, periodic: bool) -> Any:
+def lattice_couplings(shape: int | Sequence[int], coupling: Any, periodic: bool) -> Any:
     """Couple nearest neighbours. Sites are numbered as in ``numpy.ravel``."""
     sides = check_sizes("shape", shape)
     if not sides:
@@ -105,7 +107,7 @@ def from_pairs(pairs: dict[Any, float]) -> tuple[Any, list[Any]]:
     return sparse.csr_array((values, (rows, columns)), (len(labels),) * 2), labels
 
 
-def check_states(states: Any, n_sites: int, allowed: Any) -> Array:
+def check_states(states: ArrayLike, n_sites: int, allowed: Any) -> Array:
     states = np.asarray(states)
     if states.ndim not in (1, 2) or states.shape[-1] != n_sites:
         raise ValueError(f"states must be rows of {n_sites} sites, got the shape {states.shape}.")

@@ -75,7 +75,11 @@ class Ising:
 
     @classmethod
     def lattice(
-        cls, shape: Any, coupling: ArrayLike = 1, field: ArrayLike = 0, periodic: bool = True
+        cls,
+        shape: int | Sequence[int],
+        coupling: ArrayLike = 1,
+        field: ArrayLike = 0,
+        periodic: bool = True,
     ) -> Self:
         """Couple the nearest neighbours of a chain, a square or a cubic lattice.
 

@@ -10,7 +10,7 @@ from dostk._density.levels import LARGEST_COST, Levels
 from dostk._io.schema import stored
 from dostk._simd.arrays import Array
 from dostk.ising._model import Terms, log_weights, split
-from dostk.sampling._model import Walkers
+from dostk.sampling._model import Fingerprint, Walkers
 from dostk.systems._callback_model import CustomModel
 from dostk.systems._custom import Custom
 from dostk.systems._pairwise_model import kernels
@@ -56,7 +56,7 @@ class KPairwiseModel(CustomModel):
         typical = self.energy(self.draw(np.random.default_rng(0), 16)).mean()
         return ends[self.energy(ends) < typical]
 
-    def fingerprint(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    def fingerprint(self) -> Fingerprint:
         return tuple(self.terms), (astuple(self.levels),)
 
     def adopt(self, levels: Levels) -> None:

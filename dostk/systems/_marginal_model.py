@@ -1,7 +1,6 @@
 """The visible units of an RBM as the sampler's model."""
 
 from dataclasses import astuple, dataclass
-from typing import Any
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from dostk._io.schema import stored
 from dostk._simd.arrays import Array
 from dostk._simd.dispatch import load_kernels
 from dostk.rbm._layer import Layer, softplus
-from dostk.sampling._model import Walkers
+from dostk.sampling._model import Fingerprint, Walkers
 from dostk.systems._base_model import SystemModel
 from dostk.systems._graphs import check_numbers
 
@@ -68,5 +67,5 @@ class FreeEnergyModel(SystemModel):
     def walkers(self, states: Array, approximate: bool = False) -> Walkers:
         return kernels.Walkers(self, states)
 
-    def fingerprint(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    def fingerprint(self) -> Fingerprint:
         return tuple(self.layer), (astuple(self.levels),)

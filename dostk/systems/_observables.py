@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from dostk._density.observables import Observables
 from dostk._density.thermodynamics import NAMES, Spectrum
@@ -22,7 +23,7 @@ MOST_OBSERVABLES = 32
 TALLY_COST, SITE_COST, FUNCTION_COST = 500, 12, 700
 
 
-def check_observables(given: Any) -> dict[str, Callable[[Array], Any]]:
+def check_observables(given: Any) -> dict[str, Callable[[Array], ArrayLike]]:
     if given is None:
         return {}
     if not isinstance(given, Mapping) or len(given) > MOST_OBSERVABLES:
@@ -45,7 +46,7 @@ def check_observables(given: Any) -> dict[str, Callable[[Array], Any]]:
 @dataclass(frozen=True)
 class _Measure:
     model: SystemModel
-    functions: dict[str, Callable[[Array], Any]]
+    functions: dict[str, Callable[[Array], ArrayLike]]
 
     def __call__(self, states: Array) -> Array:
         rows = []
@@ -68,7 +69,7 @@ class _Measure:
 
 
 def observer_of(
-    model: SystemModel, functions: dict[str, Callable[[Array], Any]]
+    model: SystemModel, functions: dict[str, Callable[[Array], ArrayLike]]
 ) -> Observer | None:
     """Return None if there is nothing to measure. The functions are tried at once."""
     rng, measure = np.random.default_rng(0), _Measure(copy.copy(model), functions)

@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import connected_components
 from dostk._density.levels import Levels, common_step
 from dostk._simd.arrays import Array
 from dostk._simd.dispatch import load_kernels
-from dostk.sampling._model import Walkers
+from dostk.sampling._model import Fingerprint, Walkers
 from dostk.systems._base_model import SystemModel
 from dostk.systems._ising import Ising
 from dostk.systems._potts import Potts
@@ -46,7 +46,7 @@ class PairwiseModel(SystemModel):
     def walkers(self, states: Array, approximate: bool = False) -> Walkers:
         return kernels.Walkers(self, states)
 
-    def fingerprint(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    def fingerprint(self) -> Fingerprint:
         arrays = self.starts, self.neighbours, self.matrix.data, self.fields
         return arrays, (self.offset, self.n_colours, astuple(self.levels))
 

@@ -1,5 +1,6 @@
 """Potts: sites of several colours, coupled where they agree."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -54,7 +55,11 @@ class Potts:
 
     @classmethod
     def lattice(
-        cls, shape: Any, n_states: int, coupling: ArrayLike = 1, periodic: bool = True
+        cls,
+        shape: int | Sequence[int],
+        n_states: int,
+        coupling: ArrayLike = 1,
+        periodic: bool = True,
     ) -> Self:
         """Couple nearest neighbours; the arguments are those of :meth:`Ising.lattice`."""
         return cls(_graphs.lattice_couplings(shape, coupling, periodic), n_states)

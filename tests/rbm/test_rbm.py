@@ -15,6 +15,7 @@ from dostk._binary.rows import BinaryRows
 from dostk._runtime.parallel import Threads
 from dostk._simd.dispatch import supported
 from dostk.datasets import fetch_fashion_mnist
+from dostk.exceptions import TrainingWarning
 from dostk.rbm import _bound, _chains
 from dostk.rbm._layer import Layer
 from dostk.rbm._training import Inputs, Settings, StackState, Training
@@ -282,7 +283,8 @@ def test_training_beats_independent_pixels(options):
 def test_warm_start_and_partial_fit_go_on():
     stack = StackedRBM((12, 6), n_updates=[1500, 2000], random_state=0).fit(DIGITS)
     before, kept = stack.coefs_[0], copy.deepcopy(stack.coefs_[0])
-    stack.set_params(warm_start=True, n_updates=1).fit(~DIGITS)
+    with pytest.warns(TrainingWarning, match="not given each cluster"):
+        stack.set_params(warm_start=True, n_updates=1).fit(~DIGITS)
     assert 0 < np.abs(stack.coefs_[0] - kept).max() < 0.1
     np.testing.assert_array_equal(before, kept)
     assert stack.partial_fit(DIGITS[:130]).n_updates_ == [1504, 2004]

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import astuple
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from dostk.networks._general.layout import Layout
 from dostk.networks._steering import OVERHEAD_IN_ROWS, SHORT_PARTIAL_SWEEP
 from dostk.sampling._annealing.path import Path
 from dostk.sampling._lanes.variables import CollectiveVariables, Variable
-from dostk.sampling._model import BinnedModel, Sweep, Walkers
+from dostk.sampling._model import BinnedModel, Fingerprint, Sweep, Walkers
 
 kernels = load_kernels("networks._general._kernels")
 
@@ -96,7 +95,7 @@ class GeneralModel(BinnedModel):
     def fast_paths(self, wanted: Array) -> list[Path]:
         return row_paths(self.data, wanted)
 
-    def fingerprint(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    def fingerprint(self) -> Fingerprint:
         data, network = self.data, self.network
         arrays = data.rows, data.labels, data.reference, data.row_weights
         shape = network.stages, network.values, network.intercept, data.n_train, data.loss

@@ -3,7 +3,7 @@
 import math
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from dostk._simd.dispatch import load_kernels
 from dostk.networks._data import Data
 from dostk.networks._sign import guides
 from dostk.networks._steering import OVERHEAD_IN_ROWS, SHORT_PARTIAL_SWEEP
-from dostk.sampling._model import Model, Steering, Sweep, Walkers
+from dostk.sampling._model import Fingerprint, Model, Steering, Sweep, Walkers
 
 kernels = load_kernels("networks._sign._kernels")
 
@@ -101,7 +101,7 @@ class SignModel(Model):
     def walkers(self, states: Array, approximate: bool = False) -> Walkers:
         return kernels.Walkers(self, states, approximate)
 
-    def fingerprint(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    def fingerprint(self) -> Fingerprint:
         data = self.data
         arrays = data.rows, data.factors, data.labels, data.reference
         return arrays, (self.network.sizes, self.n_rows)
