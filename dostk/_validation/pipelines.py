@@ -2,7 +2,6 @@
 
 from typing import Any, TypeVar
 
-from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted

@@ -3,6 +3,7 @@
 import pickle
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -65,6 +66,7 @@ def test_pickles_answer_as_they_did_and_are_written_without_private_names():
         )
 
 
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="the file holds bytecode")
 def test_pickled_functions_still_give_their_energies():
     pytest.importorskip("numba")
     for system in pickle.loads((FOLDER / "compiled.pickle").read_bytes()):
