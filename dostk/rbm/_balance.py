@@ -30,6 +30,7 @@ DRAWS_FOR_A_STEP, PENALTIES = 30, (1e-4, 1e-2, 0.1, 1.0)
 # A longer step is checked by new draws. It changes the odds of two equal clusters by e².
 LONGEST_LAST_STEP, MOST_ROUNDS, STEPS_TO_SHARES = 1.0, 12, 3
 MOST_SOURCES, LARGEST_LOGIT, FIRST_TEMPERATURES = 512, 5, 8
+UNITS_PER_TEMPERATURE = 16  # annealing that is faster than this tells nothing
 SCOUTING_STEPS, LARGEST_GAP = 10, 0.1
 STATES_PER_STEP = 10  # that can be listed in the time of a Gibbs step
 # In units of step_cost, some 50 ms and 40 s. Training beyond an epoch of 60,000 rows buys more.
@@ -116,7 +117,7 @@ def compare(
     clusters = groups.clusters[groups.group_of(states)]
     snapped = axes.snapped(offsets, clusters)
     step, least = np.zeros(len(step)), max(n_draws / 4, DRAWS_FOR_A_STEP)
-    for _ in range(STEPS_TO_SHARES * mend * (len(axes.centres) > 1)):
+    for _ in range(STEPS_TO_SHARES * mend * (n_draws >= DRAWS_FOR_A_STEP)):
         trial = step + _step_to_zero_mean(snapped, log_weights + offsets @ step)
         if effective_size(softmax(log_weights + offsets @ trial)) >= least:
             step = trial
@@ -164,7 +165,9 @@ class _Draws:
             # One long round is worth more than two short ones.
             longest, wanted = self.steps_left // n_groups, 4 * self.n_temperatures
             wanted = max(wanted, FIRST_TEMPERATURES)
-            if longest < max(self.n_temperatures, FIRST_TEMPERATURES):
+            if longest < max(
+                self.n_temperatures, FIRST_TEMPERATURES, n_units // UNITS_PER_TEMPERATURE
+            ):
                 return False
             self.n_temperatures = longest if longest < 4 * wanted else wanted
         self.steps_left -= listing if self.listing else self.n_temperatures * n_groups

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
-from sklearn.cluster import k_means
+from scipy.special import softmax
 from sklearn.linear_model import ridge_regression
 
 from dostk._binary.modes import Mixture
@@ -52,12 +52,13 @@ class Groups(NamedTuple):
         return cls(mixture, clusters, centres, usual[:, 0] + margins)
 
     def at_least_two(self) -> Self:
-        """Cut a single cluster in two, as 2-means does. Classes that touch often part there."""
+        """Cut a single cluster in two across its longest axis, where touching classes part."""
         if self.clusters.any() or len(self.clusters) < 2:
             return self
-        sizes = np.exp(self.mixture.log_shares)
-        halves = k_means(self.centres, 2, sample_weight=sizes, n_init=4, random_state=0)[1]
-        return self._replace(clusters=halves)
+        sizes = softmax(self.mixture.log_shares)[:, None]
+        offsets = np.sqrt(sizes) * (self.centres - sizes.T @ self.centres)
+        along = np.linalg.eigh(offsets @ offsets.T)[1][:, -1]
+        return self._replace(clusters=1 * (along > 0))
 
     def are_strays(self, bits: Array) -> Array:
         """Mark rows that are in no cluster, such as blends of two."""
