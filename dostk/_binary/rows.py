@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
 
 from dostk._simd.arrays import Array, row_batches
@@ -46,7 +47,13 @@ class BinaryRows:
 
     @classmethod
     def validate(
-        cls, estimator: Any, X: Any, *, fitting: bool, grey: bool = False, whole: bool = True
+        cls,
+        estimator: BaseEstimator,
+        X: Any,
+        *,
+        fitting: bool,
+        grey: bool = False,
+        whole: bool = True,
     ) -> "BinaryRows":
         """Read ``X``, which is a batch if not ``whole``, for an estimator with ``binarize``."""
         threshold = estimator.binarize

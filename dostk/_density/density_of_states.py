@@ -42,7 +42,7 @@ class _Entropies:
                     )
                 self._set(name, array)
 
-    def _set(self, name: str, value: Any) -> None:
+    def _set(self, name: str, value: object) -> None:
         if isinstance(value, np.ndarray):
             value.flags.writeable = False
         vars(self)[name] = value

@@ -16,7 +16,7 @@ judged
 """
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -53,7 +53,7 @@ class Measurement:
     extremes: Array | None = None  # among these are the lowest and the highest state seen
     # Not None if the levels proved too few or off the grid: the energies seen off the grid.
     strays: Array | None = None
-    memory: Any = None  # what the schedule needs in order to draw states later
+    memory: object = None  # what the schedule needs in order to draw states later
 
     @property
     def log_probability_by_level(self) -> Array:

@@ -1,7 +1,6 @@
 """The one place that decides whether a run has converged: it has, if no diagnostic objects."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from dostk._validation.warning import warn
 
 
 def has_converged(
-    measurement: Measurement, levels: Levels, wanted: Array, noun: str, ranges: dict[str, Any]
+    measurement: Measurement, levels: Levels, wanted: Array, noun: str, ranges: dict[str, object]
 ) -> bool:
     """Say whether the run gave what was asked. If not, give one warning with all the reasons.
 

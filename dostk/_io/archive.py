@@ -6,6 +6,7 @@ Only classes with a schema are rebuilt, and only from data, so loading never run
 import json
 import math
 import zipfile
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -90,11 +91,11 @@ def load(path: PathLike) -> Any:
     )
 
 
-def _encode(value: Any, arrays: dict[str, Array]) -> Any:
-    def each(values: Any) -> list[Any]:
+def _encode(value: Any, arrays: dict[str, Array]) -> object:
+    def each(values: Iterable[object]) -> list[object]:
         return [_encode(item, arrays) for item in values]
 
-    def fields(mapping: dict[str, Any]) -> dict[str, Any]:
+    def fields(mapping: dict[str, object]) -> dict[str, object]:
         return dict(zip(mapping, each(mapping.values()), strict=True))
 
     if isinstance(value, np.ndarray | np.generic):
@@ -141,7 +142,7 @@ def _encode(value: Any, arrays: dict[str, Array]) -> Any:
 def _decode(node: Any, arrays: dict[str, Array], version: int) -> Any:
     """Anything that ``_encode`` cannot have written is a ValueError."""
 
-    def fields(mapping: dict[str, Any]) -> dict[str, Any]:
+    def fields(mapping: dict[str, object]) -> dict[str, object]:
         return {key: _decode(item, arrays, version) for key, item in mapping.items()}
 
     match node:

@@ -9,7 +9,7 @@ import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 PathLike = str | os.PathLike[str]
 
@@ -51,7 +51,7 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
 def write_csv(path: PathLike, rows: Sequence[Mapping[str, object]]) -> None:
     """Write dicts as a table. Text that a spreadsheet would run as a formula is quoted with '."""
 
-    def guarded(value: Any) -> Any:
+    def guarded(value: object) -> object:
         is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
         return f"'{value}" if is_formula else value
 

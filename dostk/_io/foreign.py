@@ -20,11 +20,11 @@ STEPS = {
 MODULES = {name: module for module, names in STEPS.items() for name in names.split()}
 
 
-def _class_of(name: str) -> Any:
+def _class_of(name: str) -> type[BaseEstimator]:
     return getattr(import_module(f"sklearn.{MODULES[name]}"), name)
 
 
-def is_step(value: Any) -> bool:
+def is_step(value: object) -> bool:
     name = type(value).__name__
     return name in MODULES and type(value) is _class_of(name)
 

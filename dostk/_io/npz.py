@@ -6,7 +6,7 @@ import warnings
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import IO
 
 import numpy as np
 
@@ -57,7 +57,7 @@ def read_npz(path: PathLike, max_bytes: int = MAX_BYTES) -> dict[str, Array]:
     return arrays
 
 
-def read_npy(stream: Any, n_bytes: int) -> Array:
+def read_npy(stream: IO[bytes], n_bytes: int) -> Array:
     """Read one array from a stream of ``n_bytes``, unless its header claims another size."""
     npy = np.lib.format
     with (

@@ -18,7 +18,7 @@ T = TypeVar("T")
 class Cluster:
     """Uses the client of joblib's backend, because ``Parallel`` cannot be told to stop waiting."""
 
-    def __init__(self, backend: Any, shared: Any, n_tasks: int) -> None:
+    def __init__(self, backend: Any, shared: object, n_tasks: int) -> None:
         self.backend, self.shared, self.has_run, self.has_warned = backend, shared, False, False
         self.submit = partial(backend.client.submit, **backend.submit_kwargs | {"pure": False})
         # Each worker gets a copy, and the tasks that name it follow. They are results of
@@ -67,7 +67,7 @@ class Cluster:
         return reason == "signal" or (reason == "deadline" and deserted)
 
 
-def _call(task: Callable[..., T], arguments: tuple[object, ...], shared: Any) -> T:
+def _call(task: Callable[..., T], arguments: tuple[object, ...], shared: object) -> T:
     return task(shared, *arguments)
 
 

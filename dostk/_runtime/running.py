@@ -35,7 +35,7 @@ class Job(Protocol):
     """Work whose outcome does not depend on how it is cut into calls of ``advance``."""
 
     @property
-    def state(self) -> Any:
+    def state(self) -> object:
         """What a checkpoint stores."""
 
     def advance(self, most: int) -> int:

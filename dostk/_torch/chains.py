@@ -12,7 +12,7 @@ from dostk._torch.running import copy_module
 
 PASSED_OVER = ("Identity", "Dropout", "Dropout2d")
 FINAL = ("Softmax", "LogSoftmax", "Sigmoid")
-DEFAULTS: dict[str, dict[str, Any]] = {
+DEFAULTS: dict[str, dict[str, object]] = {
     "Conv2d": {"stride": 1, "dilation": 1, "groups": 1, "padding_mode": "zeros"},
     "MaxPool2d": {"padding": 0, "dilation": 1, "ceil_mode": False},
     "Flatten": {"start_dim": 1},
@@ -31,7 +31,7 @@ def refusal(cause: str) -> ValueError:
     return ValueError(f"{cause}. {ELSEWHERE}")
 
 
-def _graph(module: Any) -> list[fx.Node]:
+def _graph(module: nn.Module) -> list[fx.Node]:
     """The module is traced as entry 0 of a Sequential, so that a bare layer is a chain too."""
     if not isinstance(module, nn.Module):
         raise TypeError(f"Expected a torch.nn.Module, got {type(module).__name__}.")
@@ -41,7 +41,7 @@ def _graph(module: Any) -> list[fx.Node]:
         raise refusal(f"The module's forward cannot be traced by torch.fx: {error}") from error
 
 
-def weighted_layers(module: Any) -> list[Any]:
+def weighted_layers(module: nn.Module) -> list[Any]:
     """Return the module's own linear and convolutional layers, in the order of their calls."""
     calls = [str(node.target) for node in _graph(module) if node.op == "call_module"]
     layers = map(nn.Sequential(module).get_submodule, calls)
@@ -84,7 +84,7 @@ def _steps(module: nn.Module) -> list[Any]:
     return [step for step in steps if type(step).__name__ not in PASSED_OVER]
 
 
-def describe(module: Any) -> tuple[Layers, dict[str, Any]]:
+def describe(module: nn.Module) -> tuple[Layers, dict[str, Any]]:
     """Return the hidden layers, and the other arguments of a Network."""
     steps = [(type(step).__name__, step) for step in _steps(module)]
     if steps and steps[-1][0] in FINAL:

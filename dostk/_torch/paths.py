@@ -145,7 +145,7 @@ class ErrorsPath(GradientPath):
         right = self._log_right(logits, knobs[1]).exp()
         return -torch.log(floor + (1 - floor) * right).sum(), logits
 
-    def _log_right(self, logits: Tensor, gain: Any) -> Tensor:
+    def _log_right(self, logits: Tensor, gain: Tensor | float) -> Tensor:
         log_chances = (logits * (gain / self.units)[:, None]).log_softmax(dim=-1)
         return log_chances.gather(-1, self.problem.y[:, None].expand(*logits.shape[:-1], 1))[..., 0]
 

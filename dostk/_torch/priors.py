@@ -21,7 +21,7 @@ TABLE_SIZE, GRID_SIZE = 2**13 + 1, 200_001
 DEEPEST_DIP, LARGEST = 0.5, 1e30
 
 
-def read_prior(module: nn.Module, prior: Any, local: bool) -> Prior:
+def read_prior(module: nn.Module, prior: object, local: bool) -> Prior:
     aliases: dict[nn.Parameter, list[str]] = {}
     for name, parameter in module.named_parameters(remove_duplicate=False):
         aliases.setdefault(parameter, []).append(name)

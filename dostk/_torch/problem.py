@@ -44,10 +44,10 @@ class Problem(Space):
         self.token = uuid.uuid4().hex  # by which a worker knows what it has traced already
         self._own = threading.local()
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_own": None}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state, _own=threading.local())
 
     def tensor(self, array: Array) -> Tensor:
@@ -95,7 +95,7 @@ class Problem(Space):
         return torch.randn(shape, generator=generator, dtype=self.dtype, device=self.device)
 
     def draw(self, rng: np.random.Generator, *shape: int) -> Array:
-        dtype: Any = np.float64 if self.task.double else np.float32
+        dtype: type = np.float64 if self.task.double else np.float32
         return rng.standard_normal((*shape, self.n_sites), dtype)
 
     def levels_of(self, states: Array) -> Array:

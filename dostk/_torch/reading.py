@@ -43,7 +43,7 @@ def check_device(device: Any) -> torch.device:
     return torch.device(device)
 
 
-def check_module(module: Any) -> nn.Module:
+def check_module(module: object) -> nn.Module:
     """Return a copy, in evaluation mode."""
     if not isinstance(module, nn.Module):
         raise TypeError(f"module must be a torch.nn.Module, got {type(module).__name__}.")
@@ -61,7 +61,7 @@ def read(
     X: Array,
     y: Array,
     loss: Any,
-    prior: Any,
+    prior: object,
     local: bool,
     max_beta: float,
     device: torch.device,

@@ -81,7 +81,7 @@ def trace(function: Callable[..., Any], *examples: Tensor) -> Callable[..., Any]
     return traced.forward
 
 
-def describe(function: Callable[..., Any], *examples: Tensor) -> list[Any]:
+def describe(function: Callable[..., Any], *examples: Tensor) -> list[object]:
     """Return all that ``function`` does to such arguments: its operations, and their constants."""
     from torch.fx.experimental.proxy_tensor import make_fx
 
@@ -91,7 +91,7 @@ def describe(function: Callable[..., Any], *examples: Tensor) -> list[Any]:
     return [traced.code, *(getattr(traced, name).detach().cpu().numpy() for name in names)]
 
 
-def _shared_product(left: Tensor, right: Tensor) -> Any:
+def _shared_product(left: Tensor, right: Tensor) -> Tensor:
     """Where all chains multiply the same rows, one large product is many times faster."""
     (n_chains, n_rows, n_inner), n_columns = left.shape, right.shape[2]
     if n_chains == 1 or left.stride(0) or n_columns >= 8:

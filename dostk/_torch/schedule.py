@@ -74,7 +74,7 @@ class Fitting:
         n_draws = np.clip(PILOT_NUMBERS // self.size, *PILOT_DRAWS)
         self.n_pilot = int(-(-n_draws // self.problem.batch) * self.problem.batch)
 
-    def _key(self, *more: Any) -> str:
+    def _key(self, *more: object) -> str:
         """The traced operations stand for the module, the loss, the prior and the rows."""
         problem = self.problem
         state = problem.noise(0, problem.n_sites)
@@ -119,7 +119,7 @@ class Fitting:
         spent = self.budget.spent(drawn.n_steps, drawn.n_steps >= drawn.most)
         return [] if drawn.state.enough else [spent]
 
-    def count_errors(self, energy_range: Any, ends: Range, local: bool) -> Outcome:
+    def count_errors(self, energy_range: object, ends: Range, local: bool) -> Outcome:
         problem, binning = self.problem, Binning(self.problem.levels, trimmed=False)
         asked, n_levels = binning.wanted(ends), problem.levels.count
         given = None if energy_range is None else asked

@@ -62,12 +62,12 @@ def add_run_flags(parser: argparse.ArgumentParser) -> None:
     add("--checkpoint-dir", metavar="FOLDER", help="save progress here, and resume from it")
 
 
-def add_image_flags(parser: Any) -> None:
+def add_image_flags(parser: "argparse._ActionsContainer") -> None:
     parser.add_argument("--data-home", metavar="FOLDER", help="image sets, in torchvision's layout")
     parser.add_argument("--no-download", action="store_true", help="never download an image set")
 
 
-def add_data_flags(parser: argparse.ArgumentParser) -> Any:
+def add_data_flags(parser: argparse.ArgumentParser) -> "argparse._ArgumentGroup":
     """Add the choice of a file or an image set, and return the latter's group of flags."""
     parser.add_argument("file", nargs="?", type=Path, help="text, ARFF, libsvm, .npy, .npz or .mat")
     add = parser.add_argument_group("reading a file").add_argument

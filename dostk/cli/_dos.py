@@ -2,7 +2,6 @@
 
 import argparse
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -16,6 +15,7 @@ from dostk import (
     save,
 )
 from dostk._io.files import write_csv
+from dostk._simd.arrays import Array
 from dostk._validation.checks import check_int, index_labels, printable
 from dostk.cli import _common, _network, _system
 from dostk.cli._common import Commands
@@ -148,7 +148,7 @@ def _count_networks(arguments: argparse.Namespace) -> None:
     _common.print_written(arguments.out, files, FILES_BESIDE_DOS)
 
 
-def _compare_with_constant(model: BaseEstimator, classes: Any, counts: Any) -> None:
+def _compare_with_constant(model: BaseEstimator, classes: Array, counts: Array) -> None:
     curve, n_errors = getattr(model.dos_, "marginal", model.dos_), counts.sum() - counts.max()
     whole = getattr(model, "energy_range", None) is None and np.isfinite(curve.entropy).any()
     if curve.quantity == "errors" and whole and curve.min_energy >= n_errors > 0:
@@ -161,7 +161,7 @@ def _compare_with_constant(model: BaseEstimator, classes: Any, counts: Any) -> N
         )
 
 
-def _make_model(arguments: argparse.Namespace) -> Any:
+def _make_model(arguments: argparse.Namespace) -> BaseEstimator:
     if arguments.approximate:
         _common.refuse_flags(arguments, NOT_APPROXIMATE, "does not go with --approximate")
         limits = {name: getattr(arguments, name) for name in ("max_time", "checkpoint_dir")}
@@ -192,7 +192,7 @@ def _make_model(arguments: argparse.Namespace) -> Any:
     return WangLandauDoS(**shared, **given)
 
 
-def _network_of(path: Path) -> list[Any]:
+def _network_of(path: Path) -> list[Array]:
     other = load(_common.result_file(path))
     if not hasattr(other, "coefs_"):
         raise ValueError(f"{path} holds no fitted model.")

@@ -1,7 +1,6 @@
 """The flags of ``dostk dos`` that say which networks to count, and by which energy."""
 
 import argparse
-from typing import Any
 
 from dostk._simd.arrays import Array
 from dostk.cli._rows import label_named
@@ -28,7 +27,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--all-classes", nargs="+", metavar="LABEL", help="if the rows lack some, as in -1 1")
 
 
-def parameters(arguments: argparse.Namespace, y: Array) -> dict[str, Any]:
+def parameters(arguments: argparse.Namespace, y: Array) -> dict[str, object]:
     network, values, classes = None, arguments.weight_values, arguments.all_classes
     if arguments.layers:
         layers = [_layer(text, arguments.activation or "relu") for text in arguments.layers]
@@ -49,7 +48,7 @@ def parameters(arguments: argparse.Namespace, y: Array) -> dict[str, Any]:
     }
 
 
-def _layer(text: str, activation: str) -> Any:
+def _layer(text: str, activation: str) -> Dense | Conv2d | MaxPool2d:
     kind, *words = text.lower().split(":")
     match kind, [int(word) if word.isdecimal() else None for word in words]:
         case "conv", [int(channels), int(kernel)]:
@@ -63,7 +62,7 @@ def _layer(text: str, activation: str) -> Any:
     raise ValueError(f"The layer {text!r} is not supported. --layers takes {LAYER_FORMS}.")
 
 
-def _class_weight(words: list[str] | None, y: Array) -> Any:
+def _class_weight(words: list[str] | None, y: Array) -> object:
     if words is None or words == ["balanced"]:
         return words and "balanced"
     weights = {}

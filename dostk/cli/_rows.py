@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-from typing import Any
 
 import numpy as np
 from sklearn.preprocessing import StandardScaler
@@ -82,7 +81,9 @@ def prepare_rows(arguments: argparse.Namespace) -> tuple[Rows, Rows | None, Arra
     return training, finish(*test) if test else None, None if weights is None else weights[train]
 
 
-def _take_weights(X: Array, names: list[str], column: str | None) -> tuple[Array, list[str], Any]:
+def _take_weights(
+    X: Array, names: list[str], column: str | None
+) -> tuple[Array, list[str], Array | None]:
     if column is None:
         return X, names, None
     column = key(column)
@@ -94,9 +95,9 @@ def _take_weights(X: Array, names: list[str], column: str | None) -> tuple[Array
     return np.delete(X, index, axis=1), names[:index] + names[index + 1 :], X[:, index]
 
 
-def label_named(name: str, y: Array, must_occur: bool = False) -> Any:
+def label_named(name: str, y: Array, must_occur: bool = False) -> object:
     """Return the label that a user typed, in the type of the labels."""
-    label: Any = name
+    label: object = name
     if y.dtype.kind in "iuf":
         with contextlib.suppress(ValueError):
             label = _common.number(name)

@@ -6,7 +6,7 @@ import shutil
 import sys
 import zipfile
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from dostk._io.files import atomic_write
 from dostk._runtime.progress import Progress
@@ -35,7 +35,7 @@ def download(base_url: str, folder: Path, name: str, sha256: str, retry: bool = 
     """Raise OSError or ValueError if it fails, and then leave nothing behind."""
     import pooch
 
-    def fetch(url: str, temporary: str, _: Any) -> None:
+    def fetch(url: str, temporary: str, _: object) -> None:
         Path(temporary).unlink()  # only its owner could read it; a new one obeys the umask
         watched = sys.stderr.isatty() or "ipykernel" in sys.modules
         with Progress(name, watched) as progress:

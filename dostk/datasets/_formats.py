@@ -8,13 +8,14 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pandas as pd
 from charset_normalizer import from_bytes
 from scipy import sparse
 from scipy.io import matlab
+from scipy.sparse import csr_array
 from sklearn.datasets import load_svmlight_file
 
 from dostk._io.npz import foreign_parser, read_npy, read_npz
@@ -72,7 +73,7 @@ def open_file(path: Path, encoding: str | None) -> dict[str, Any] | str:
     return text
 
 
-def _unzip(file: Any) -> bytes:
+def _unzip(file: IO[bytes]) -> bytes:
     content = bytearray()
     try:
         with gzip.GzipFile(fileobj=file) as unzipped:
@@ -84,12 +85,12 @@ def _unzip(file: Any) -> bytes:
     return bytes(content)
 
 
-def _read_sparse(path: Path) -> Any:
+def _read_sparse(path: Path) -> csr_array:
     with foreign_parser("its sparse matrix is damaged"):
         return sparse.load_npz(path)
 
 
-def _read_matlab(file: Any, head: bytes) -> dict[str, Any]:
+def _read_matlab(file: IO[bytes], head: bytes) -> dict[str, Any]:
     if not head.startswith(b"MATLAB 5"):
         raise ValueError(
             "it is an HDF5 file, as those of MATLAB 7.3 are. Save it in MATLAB with "

@@ -32,7 +32,7 @@ def make_teacher(
     *,
     hidden_layer_sizes: tuple[int, ...] = (),
     activation: str = "sign",
-    weight_values: Any = "binary",
+    weight_values: str | Sequence[int] = "binary",
     fit_intercept: bool = False,
     intercept_scaling: float = 1.0,
     network: Network | None = None,

@@ -215,7 +215,9 @@ def _take_sizes(rows: Rows, width: int, kind: str | None, banner: bool) -> int |
     return sizes[0]
 
 
-def _starts_with_header(rows: Rows, width: int, numeric: bool, delimiter: str, header: Any) -> bool:
+def _starts_with_header(
+    rows: Rows, width: int, numeric: bool, delimiter: str, header: object
+) -> bool:
     """Decide on a first line that looks like the others: column numbers, or two names."""
     (line, first), *rest = rows.items()
     if header is not None or not rest:

@@ -3,7 +3,6 @@
 import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import numpy as np
 from joblib import Parallel, delayed
@@ -25,10 +24,10 @@ OWN_NAMES = ("energies", "mean", "se", "share_found", "approximate", "n_unconver
 
 def quenched_average(
     estimator: BaseEstimator,
-    make_data: Callable[[int], Any],
+    make_data: Callable[[int], object],
     n_datasets: int,
     *,
-    statistic: Callable[[Any], Mapping[str, ArrayLike]] | None = None,
+    statistic: Callable[[BaseEstimator], Mapping[str, ArrayLike]] | None = None,
     n_jobs: int | None = None,
     random_state: RandomState = None,
 ) -> Bunch:
@@ -125,11 +124,11 @@ def _by_level(curves: tuple[DensityOfStates, ...]) -> Bunch:
 
 def _fit(
     estimator: BaseEstimator,
-    make_data: Callable[[int], Any],
-    statistic: Any,
+    make_data: Callable[[int], object],
+    statistic: Callable[[BaseEstimator], Mapping[str, ArrayLike]] | None,
     data_seed: int,
     seed: int,
-) -> tuple[DensityOfStates, bool, set[tuple[Any, str]], dict[str, Array]]:
+) -> tuple[DensityOfStates, bool, set[tuple[type[Warning], str]], dict[str, Array]]:
     """Fit one data set, and keep its warnings, which would be lost in a worker process."""
     model = clone(estimator)
     model.set_params(**{key: seed for key in model.get_params() if key.endswith("random_state")})
@@ -145,7 +144,7 @@ def _fit(
     return getattr(last.dos_, "marginal", last.dos_), bool(last.converged_), doubts, values
 
 
-def _check_values(values: Any) -> dict[str, Array]:
+def _check_values(values: object) -> dict[str, Array]:
     """A fit's own errors are left out, since the scatter of the data sets includes them."""
     if not isinstance(values, Mapping) or not all(isinstance(name, str) for name in values):
         raise ValueError(f"statistic must return a dict of numbers by name, got {values!r}.")

@@ -104,7 +104,7 @@ class SystemDoS(BaseEstimator, Sampling):
     schedule: str = "adaptive"
     observables: Mapping[str, Callable[[Array], ArrayLike]] | None = None
 
-    def _params_without_code(self) -> dict[str, Any]:
+    def _params_without_code(self) -> dict[str, object]:
         return {"observables": self.observables and dict.fromkeys(self.observables)}
 
     @all_or_nothing

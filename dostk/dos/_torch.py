@@ -128,10 +128,10 @@ class TorchDoS(BaseEstimator, Running, Limited):
     def _classifies(self) -> bool:
         return self.loss in LOSSES[:2]
 
-    def _params_without_code(self) -> dict[str, Any]:
+    def _params_without_code(self) -> dict[str, object]:
         """A file keeps the text of a distribution; the fit has what it needs of it as arrays."""
 
-        def plain(value: Any) -> Any:
+        def plain(value: object) -> object:
             if isinstance(value, Mapping):
                 return {name: plain(each) for name, each in value.items()}
             return value if isinstance(value, str | Real) else repr(value)

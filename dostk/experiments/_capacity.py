@@ -1,22 +1,27 @@
 """The entropy of solutions, S(0)/N, against P/N: sampled, approximated, and by replica theory."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from dostk import ExpectationPropagationDoS, WangLandauDoS
+from dostk._simd.arrays import Array
 from dostk.datasets import make_random_labels, make_teacher
 from dostk.dos import quenched_average
 from dostk.experiments._study import Findings, Study
 from dostk.plotting._canvas import panels, show_legend
 from dostk.theory import replica_entropy
 
-MAKERS: dict[str, Any] = {"teacher": make_teacher, "random": make_random_labels}
+MAKERS: dict[str, Callable[..., tuple[Array, ...]]] = {
+    "teacher": make_teacher,
+    "random": make_random_labels,
+}
 LARGEST_LOADS = {"teacher": 1.2, "random": 0.8}
 
 
-def _rows(labels: str, n_rows: int, n_features: int, seed: int) -> Any:
+def _rows(labels: str, n_rows: int, n_features: int, seed: int) -> tuple[Array, ...]:
     return MAKERS[labels](n_rows, n_features, random_state=seed)
 
 

@@ -23,7 +23,7 @@ from dostk.datasets._images import LOADERS
 T = TypeVar("T")
 Options = dict[str, Any]  # an estimator's parameters
 Rows = list[dict[str, Any]]
-Findings = tuple[Rows, Any]
+Findings = tuple[Rows, object]
 
 
 @cache
@@ -60,7 +60,7 @@ class Study:
     def seeds(self, count: int) -> range:
         return range(1000 * self.seed, 1000 * self.seed + count)
 
-    def options(self, **options: Any) -> dict[str, Any]:
+    def options(self, **options: object) -> dict[str, Any]:
         """Return an estimator's parameters, with this study's seed and checkpoints."""
         return options | {"random_state": self.seed, "checkpoint_dir": self.cache}
 
@@ -86,7 +86,7 @@ class Study:
         return [value for value, _ in results]
 
     def densities(
-        self, title: str, data: Sequence[tuple[Array, Array]], **options: Any
+        self, title: str, data: Sequence[tuple[Array, Array]], **options: object
     ) -> list[DensityOfStates]:
         """Return the density of states of each data set."""
         return self.sweep(title, fit_density, [(X, y, self.options(**options)) for X, y in data])
@@ -145,7 +145,7 @@ def fit_density(X: Array, y: Array, options: Options) -> DensityOfStates:
     return dos
 
 
-def curve_rows(dos: Any, labels: Mapping[str, Any]) -> Rows:
+def curve_rows(dos: Any, labels: Mapping[str, object]) -> Rows:
     return [{**labels, **record} for record in dos.to_records()]
 
 

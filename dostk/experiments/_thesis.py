@@ -25,7 +25,7 @@ def binary_images(study: Study) -> dict[str, Array]:
     return {name: X[:n_rows] > THRESHOLD for name, (X, _) in study.images(SETS).items()}
 
 
-def stack_options(study: Study) -> list[dict[str, Any]]:
+def stack_options(study: Study) -> list[Options]:
     """Return the parameters of each of the stacks that are trained independently."""
     options = study.options(
         hidden_layer_sizes=study.choose(WIDTHS, QUICK_WIDTHS),

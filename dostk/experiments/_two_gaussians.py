@@ -1,15 +1,13 @@
 """Separation, alignment and mislabelling of two Gaussian classes (Mele et al.)."""
 
-from typing import Any
-
 from dostk.datasets import make_two_gaussians
-from dostk.experiments._study import Findings, Study, average, curve_rows
+from dostk.experiments._study import Findings, Options, Study, average, curve_rows
 from dostk.plotting import DensityOfStatesDisplay
 from dostk.plotting._canvas import panels
 
 N_ROWS, N_FEATURES = 60, 41
 # For each varied parameter: what is held fixed, and the published deviation of E at each value.
-SERIES: dict[str, tuple[dict[str, Any], dict[Any, float | None]]] = {
+SERIES: dict[str, tuple[Options, dict[float, float | None]]] = {
     "separation": ({}, {0.2: 6.0, 0.5: 11.3, 1.0: 17.7, 1.5: 21.2}),
     "alignment": ({}, dict.fromkeys([-1.0, -0.5, 0.0, 0.5, 1.0])),
     "n_mislabeled": ({"separation": 0.8}, {0: 15.8, 5: 13.2, 10: 10.7, 20: 6.0, 30: 3.3}),

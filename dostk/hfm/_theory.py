@@ -5,7 +5,6 @@ states have the energy 0, and 2^k have the energy k.
 """
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -35,7 +34,7 @@ def energy_log_probabilities(n: int, g: ArrayLike) -> Array:
     return np.asarray(log_softmax(_log_weights(n, g)[0], axis=-1))
 
 
-def log_partition(n: int, g: ArrayLike) -> Any:
+def log_partition(n: int, g: ArrayLike) -> Array:
     """Return ln Z.
 
     Parameters
@@ -60,12 +59,12 @@ def log_partition(n: int, g: ArrayLike) -> Any:
     return logsumexp(relative, axis=-1) + offset
 
 
-def mean_energy(n: int, g: ArrayLike) -> Any:
+def mean_energy(n: int, g: ArrayLike) -> Array:
     """Return the mean of H; the parameters are those of :func:`log_partition`."""
     return np.sum(np.exp(energy_log_probabilities(n, g)) * np.arange(n), axis=-1)
 
 
-def energy_variance(n: int, g: ArrayLike) -> Any:
+def energy_variance(n: int, g: ArrayLike) -> Array:
     """Return the variance of H, which is the Fisher information of g; see :func:`log_partition`."""
     deviations = np.arange(check_int("n", n, 1, MAX_UNITS)) - np.expand_dims(mean_energy(n, g), -1)
     return np.sum(np.exp(energy_log_probabilities(n, g)) * deviations**2, axis=-1)

@@ -46,7 +46,7 @@ def hottest_energy(model: Terms) -> float:
 
 
 def warn_of_poor_data(
-    data: Data, missing: Array | None, seen: Array | None, names: list[Any], alpha: float
+    data: Data, missing: Array | None, seen: Array | None, names: list[object], alpha: float
 ) -> None:
     """``seen`` is the share of the rows that have both spins of each pair."""
     faults, matrix = [], data.moments.matrix
@@ -79,7 +79,7 @@ def warn_of_poor_data(
         warn(DataWarning, message)
 
 
-def _named(indices: Array, names: list[Any], most: int = 20) -> str:
+def _named(indices: Array, names: list[object], most: int = 20) -> str:
     shown = indices[:most].tolist()
     items = [tuple(names[k] for k in each) if indices.ndim > 1 else names[each] for each in shown]
     return ", ".join(map(repr, items)) + f" and {len(indices) - most} more" * (len(indices) > most)

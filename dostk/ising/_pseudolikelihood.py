@@ -1,9 +1,7 @@
 """Maximum pseudolikelihood: predict each spin from the others, with one symmetric matrix."""
 
-from typing import Any
-
 import numpy as np
-from scipy.optimize import minimize
+from scipy.optimize import OptimizeResult, minimize
 
 from dostk._runtime.progress import Progress
 from dostk._simd.arrays import Array, row_batches
@@ -63,7 +61,7 @@ def fit_pseudolikelihood(
         error = float(np.sqrt(np.mean(slope**2)))
         return loss + penalty.value(model), slope
 
-    def check(intermediate_result: Any) -> None:
+    def check(intermediate_result: OptimizeResult) -> None:
         progress.update(
             np.log(max(error, tolerance)) / np.log(min(tolerance, 0.5)), "pseudolikelihood"
         )

@@ -1,5 +1,6 @@
 """The public description of a network: its hidden layers."""
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self
@@ -156,7 +157,7 @@ class Network:
         return f"Network({', '.join([str(list(self.layers)), *given])})"
 
     @classmethod
-    def from_torch(cls, sequential: "Module", input_shape: Any = None) -> Self:
+    def from_torch(cls, sequential: "Module", input_shape: Sequence[int] | None = None) -> Self:
         """Return the architecture of a torch module, without its weights.
 
         Parameters

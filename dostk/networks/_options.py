@@ -1,5 +1,6 @@
 """From the parameters that describe a network, and the labels, to an Architecture."""
 
+from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
@@ -25,7 +26,7 @@ MAX_VALUES = 64
 LARGEST_VALUE = 127
 
 
-def check_weight_values(given: Any) -> tuple[int, ...]:
+def check_weight_values(given: str | Sequence[int]) -> tuple[int, ...]:
     """Return the values in ascending order; none for Gaussian weights."""
     if isinstance(given, str) and given in NAMED_VALUES:
         return NAMED_VALUES[given]
@@ -42,13 +43,15 @@ def check_weight_values(given: Any) -> tuple[int, ...]:
     return tuple(sorted(map(int, values)))
 
 
-def check_intercept(fit_intercept: object, intercept_scaling: Any) -> float:
+def check_intercept(fit_intercept: object, intercept_scaling: float) -> float:
     """Return the constant input of the biases, or 0."""
     scaling = check_real("intercept_scaling", intercept_scaling, 1e-30, 1e30)
     return scaling if check_flag("fit_intercept", fit_intercept) else 0.0
 
 
-def check_network(network: Any, hidden_layer_sizes: Any, activation: str) -> Network:
+def check_network(
+    network: Network | None, hidden_layer_sizes: Sequence[int], activation: str
+) -> Network:
     check_option("activation", activation, ACTIVATIONS)
     sizes = check_sizes("hidden_layer_sizes", hidden_layer_sizes)
     if network is None:

@@ -41,7 +41,7 @@ def weights_from_torch(sequential: "Module") -> list[Array]:
     return [tensor.detach().cpu().double().numpy().copy() for tensor in tensors]
 
 
-def load_into_torch(sequential: "Module", network: list[Array]) -> Any:
+def load_into_torch(sequential: "Module", network: list[Array]) -> "Module":
     """Overwrite a torch module's weights with a network that dostk drew.
 
     Parameters

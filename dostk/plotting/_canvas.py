@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis, XAxis
 from matplotlib.cbook import normalize_kwargs
@@ -62,7 +63,9 @@ def literal(text: object) -> str:
     return "\u200b" + escaped if escaped.startswith("_") else escaped
 
 
-def styled(defaults: dict[str, Any], style: dict[str, Any], artist: Any = Line2D) -> dict[str, Any]:
+def styled(
+    defaults: dict[str, Any], style: dict[str, Any], artist: type[Artist] = Line2D
+) -> dict[str, Any]:
     """Let a user's style override the defaults, under any of matplotlib's names for them."""
     return normalize_kwargs(defaults, artist) | normalize_kwargs(style, artist)
 

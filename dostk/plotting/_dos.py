@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
@@ -204,7 +205,7 @@ def _draw_theory(
     ax: Axes, results: list[DensityOfStates], quantity: str, per_weight: bool, labels: str
 ) -> None:
     rates = np.sin(np.linspace(0, np.pi / 2, 81)) ** 2
-    drawn: set[Any] = set()
+    drawn: set[object] = set()
     for dos in results:
         n_rows, n = len(dos.energies) - 1, dos.n_weights
         if dos.quantity != "errors" or not np.isclose(dos.log_volume, n * np.log(2)):
@@ -305,7 +306,7 @@ def _draw(
     return line
 
 
-def draw_band(ax: Axes, places: Array, values: Array, se: Array, style: dict[str, Any]) -> Any:
+def draw_band(ax: Axes, places: Array, values: Array, se: Array, style: dict[str, Any]) -> Line2D:
     """Draw a curve with its band, and dot it where it has no error bar."""
     doubtful = np.isinf(se)
     (line,) = ax.plot(places, np.where(doubtful, np.nan, values), **style)

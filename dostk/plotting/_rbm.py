@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.image import AxesImage
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
@@ -27,7 +28,9 @@ def _mosaic(images: Array) -> Array:
     return grid.reshape(n_rows * (height + 1), -1)[:-1, :-1]
 
 
-def _show(ax: Axes, rows: ArrayLike, shape: tuple[int, int] | None, noun: str, **style: Any) -> Any:
+def _show(
+    ax: Axes, rows: ArrayLike, shape: tuple[int, int] | None, noun: str, **style: Any
+) -> AxesImage:
     """Draw rows as images or, if they are one value high, as a matrix."""
     flat = np.asarray(rows, np.float64)
     if flat.ndim != 2:

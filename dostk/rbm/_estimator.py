@@ -1,6 +1,7 @@
 """StackedRBM."""
 
 import math
+from collections.abc import Sequence
 from numbers import Integral
 from typing import Any, Self
 
@@ -129,7 +130,7 @@ class StackedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BinaryDensit
         n_gibbs_steps: int = 10,
         learning_rate: float = 0.05,
         batch_size: int = 64,
-        n_updates: Any = "auto",
+        n_updates: int | str | Sequence[int] = "auto",
         centered: bool = True,
         propagate: str = "sample",
         binarize: float | None = 0.5,

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit
+from sklearn.base import BaseEstimator
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -23,7 +24,7 @@ UNITS = {
 TORCH_BATCH = 1024
 
 
-def activations(model: Any, X: ArrayLike) -> list[Array]:
+def activations(model: BaseEstimator, X: ArrayLike) -> list[Array]:
     """Return what each hidden layer of a network gives for these rows.
 
     Parameters
@@ -69,7 +70,7 @@ def activations(model: Any, X: ArrayLike) -> list[Array]:
     return layers
 
 
-def is_torch(model: Any) -> bool:
+def is_torch(model: BaseEstimator) -> bool:
     return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
 
 
@@ -86,7 +87,7 @@ def _of_torch(module: Any, X: Any) -> list[Array]:
         inputs = inputs.to(first.dtype)
     batches: list[list[Array]] = []
 
-    def keep(_: Any, arguments: tuple[Any, ...]) -> None:
+    def keep(_: object, arguments: tuple[Any, ...]) -> None:
         if len(arguments[0]) != len(batch):
             raise ValueError(
                 f"A layer got the shape {tuple(arguments[0].shape)} for {len(batch)} rows, so its "

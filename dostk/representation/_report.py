@@ -153,7 +153,7 @@ def layer_report(
     return rows
 
 
-def _plasticities(stack: StackedRBM, X: Any, other: Any) -> list[Row]:
+def _plasticities(stack: StackedRBM, X: Any, other: ArrayLike | None) -> list[Row]:
     columns: dict[str, list[float]] = {}
     for ending, data in (("", other), ("_same_data", X)):
         after = copy.deepcopy(stack).set_params(warm_start=True, verbose=0).fit(data)

@@ -1,6 +1,6 @@
 """The few columns of a layer report to read first."""
 
-from typing import Any
+from collections.abc import Sequence
 
 from dostk.representation._report import Row
 
@@ -11,7 +11,7 @@ FLAGS = {
 }
 
 
-def summarize_report(report: Any) -> list[Row]:
+def summarize_report(report: Sequence[Row]) -> list[Row]:
     """Return a short table of a layer report: measures that can be compared across layers.
 
     Parameters

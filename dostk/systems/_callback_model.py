@@ -1,7 +1,6 @@
 """A user's energy as the sampler's model, with checks of what it returns."""
 
 from dataclasses import astuple
-from typing import Any
 
 import numpy as np
 
@@ -34,7 +33,7 @@ class CustomModel(SystemModel):
         return 2000  # one figure for all forms of an energy, so that they give the same run
 
     @property
-    def compiled(self) -> tuple[Any, Any]:
+    def compiled(self) -> tuple[object, object]:
         """The energy and the delta as addresses in this process, or None."""
         delta = compiled_form("delta", self.system.delta) if self.has_delta else None
         return compiled_form("energy", self.system.energy), delta
@@ -60,7 +59,7 @@ class CustomModel(SystemModel):
         # A function is known by its values, so a run resumes after a fault in it was mended.
         return (self.seen,), (self.n_sites, self.n_states, astuple(self.levels))
 
-    def _call(self, name: str, states: Array, site: int = -1, values: Any = None) -> Array:
+    def _call(self, name: str, states: Array, site: int = -1, values: Array | None = None) -> Array:
         function = getattr(self.system, name)
         if name not in self._in_python:
             rows = np.ascontiguousarray(states)

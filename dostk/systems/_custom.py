@@ -117,7 +117,7 @@ def compiled_form(name: str, function: Any) -> Any:
     return None
 
 
-def _is_cfunc(function: Any) -> bool:
+def _is_cfunc(function: object) -> bool:
     return hasattr(function, "ctypes") and hasattr(function, "native_name")
 
 

@@ -1,13 +1,14 @@
 """Matrices of couplings, dense or sparse: checking users', and making those of lattices."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
+from scipy.sparse import csr_array
 
 from dostk._simd.arrays import Array
 from dostk._validation.checks import check_flag, check_limit, check_real, check_sizes
@@ -19,7 +20,7 @@ MAX_COUPLINGS = 2 * 10**7
 LARGEST_VALUE = 1e100
 
 
-def check_numbers(name: str, values: Any) -> Array:
+def check_numbers(name: str, values: object) -> Array:
     """Return a read-only copy in double precision."""
     array = np.asarray(values)
     if array.dtype.kind not in "biuf":
@@ -47,7 +48,7 @@ def check_square(name: str, matrix: Any) -> Any:
     return sparse.csr_array((check_numbers(name, entries.data), entries.coords), matrix.shape)
 
 
-def check_couplings(couplings: Any) -> Any:
+def check_couplings(couplings: object) -> csr_array:
     """Return symmetric couplings with a zero diagonal."""
     matrix = check_square("couplings", couplings)
     gaps = sparse.coo_array(abs(matrix - matrix.T))
@@ -68,7 +69,7 @@ def check_couplings(couplings: Any) -> Any:
     return sparse.csr_array(result) if sparse.issparse(matrix) else check_numbers("J", result)
 
 
-def lattice_couplings(shape: int | Sequence[int], coupling: Any, periodic: bool) -> Any:
+def lattice_couplings(shape: int | Sequence[int], coupling: ArrayLike, periodic: bool) -> csr_array:
     """Couple nearest neighbours. Sites are numbered as in ``numpy.ravel``."""
     sides = check_sizes("shape", shape)
     if not sides:
@@ -94,7 +95,7 @@ def lattice_couplings(shape: int | Sequence[int], coupling: Any, periodic: bool)
     return half + half.T
 
 
-def from_pairs(pairs: dict[Any, float]) -> tuple[Any, list[Any]]:
+def from_pairs(pairs: dict[Any, float]) -> tuple[csr_array, list[Hashable]]:
     """Return the matrix of ``{(u, v): value}``, and the labels of its rows."""
     if not pairs or not all(isinstance(key, tuple) and len(key) == 2 for key in pairs):
         raise ValueError("A dict of coefficients must have pairs (u, v) as its keys.")
@@ -107,7 +108,7 @@ def from_pairs(pairs: dict[Any, float]) -> tuple[Any, list[Any]]:
     return sparse.csr_array((values, (rows, columns)), (len(labels),) * 2), labels
 
 
-def check_states(states: ArrayLike, n_sites: int, allowed: Any) -> Array:
+def check_states(states: ArrayLike, n_sites: int, allowed: ArrayLike) -> Array:
     states = np.asarray(states)
     if states.ndim not in (1, 2) or states.shape[-1] != n_sites:
         raise ValueError(f"states must be rows of {n_sites} sites, got the shape {states.shape}.")

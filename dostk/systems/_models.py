@@ -1,7 +1,5 @@
 """Which of the sampler's models serves which system."""
 
-from typing import Any
-
 import numpy as np
 from sklearn.pipeline import Pipeline
 
@@ -20,7 +18,7 @@ from dostk.systems._potts import Potts
 System = Ising | Potts | FreeEnergy | Custom
 
 
-def as_system(given: Any) -> System:
+def as_system(given: object) -> System:
     """Turn a fitted model into a system whose Gibbs distribution at beta = 1 is that model."""
     given = given[-1] if isinstance(given, Pipeline) else given
     if isinstance(given, PairwiseIsing):

@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,7 +22,7 @@ MOST_OBSERVABLES = 32
 TALLY_COST, SITE_COST, FUNCTION_COST = 500, 12, 700
 
 
-def check_observables(given: Any) -> dict[str, Callable[[Array], ArrayLike]]:
+def check_observables(given: object) -> dict[str, Callable[[Array], ArrayLike]]:
     if given is None:
         return {}
     if not isinstance(given, Mapping) or len(given) > MOST_OBSERVABLES:

@@ -1,10 +1,10 @@
 """Ising and Potts systems as the sampler's models."""
 
 from dataclasses import astuple
-from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
 from dostk._density.levels import Levels, common_step
@@ -21,7 +21,7 @@ kernels = load_kernels("systems._pairwise")
 class PairwiseModel(SystemModel):
     integer_synchrony = None
 
-    def __init__(self, couplings: Any, fields: Array, offset: float, n_colours: int) -> None:
+    def __init__(self, couplings: csr_array, fields: Array, offset: float, n_colours: int) -> None:
         """``n_colours`` is 0 for Ising spins."""
         super().__init__(len(fields), n_colours or 2)
         self.matrix = sparse.csr_array(couplings, copy=True)
@@ -108,7 +108,7 @@ def _counter(n_sites: int) -> type:
     return np.int16 if n_sites < 2**15 else np.int32
 
 
-def _sublattice(matrix: Any) -> Array | None:
+def _sublattice(matrix: csr_array) -> Array | None:
     """Return signs that differ across every bond, if there are any. They negate the energy."""
     doubled = sparse.block_array([[None, matrix], [matrix, None]])
     even, odd = np.split(connected_components(doubled, directed=False)[1], 2)

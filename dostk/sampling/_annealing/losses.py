@@ -7,7 +7,7 @@ visits that it should get there. The records themselves are kept, since there ar
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy.special import logsumexp
@@ -44,8 +44,10 @@ class LossFindings:
     table: Array
     n_rows: int = 0
     n_rungs: int = 0
-    earlier: list[Any] = field(default_factory=list)  # pooled passes: (table, fraction)
-    best: Any = None  # a Reservoir of the coldest states
+    earlier: list[tuple[Array, float]] = field(
+        default_factory=list
+    )  # pooled passes: (table, fraction)
+    best: Reservoir | None = None  # a Reservoir of the coldest states
 
     def add(self, stage: Weighed, every: int) -> None:
         columns = stage.betas, np.full(len(stage.betas), min(stage.worth * every, 1))

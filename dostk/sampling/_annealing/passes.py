@@ -62,7 +62,7 @@ class PassState:
     rung: int = 0
     sums: Any = 0.0  # of the forces about their mean, by chain
     squares: float = 0.0
-    last_levels: Any = None
+    last_levels: Array | None = None
     n_climbs: int = 0
 
     @classmethod
