@@ -4,14 +4,13 @@ After Peleg and Hein (2024), on two classes: the digits 0 and 7.
 """
 
 import numpy as np
-from matplotlib.axes import Axes
 
 from dostk import TorchDoS
 from dostk._simd.arrays import Array
 from dostk._simd.streams import make_generator
 from dostk._torch.loading import import_torch
 from dostk.experiments._study import Findings, Options, Rows, Study
-from dostk.plotting._canvas import panels, show_legend
+from dostk.plotting._canvas import Panel, panels, show_legend
 
 CLASSES, N_DESCENTS, N_TEST = (0, 7), 5, 400
 COLUMNS = ("log_probability_of_fit", "random_accuracy", "descent_accuracy")
@@ -85,7 +84,7 @@ def run(study: Study) -> Findings:
     return rows, axes
 
 
-def _draw(rows: Rows, key: str, volume: Axes, accuracy: Axes) -> None:
+def _draw(rows: Rows, key: str, volume: Panel, accuracy: Panel) -> None:
     places, labels = [row[key] for row in rows], (None, "random solutions", "SGD")
     for ax, column, label in zip((volume, accuracy, accuracy), COLUMNS, labels, strict=True):
         values, se = (np.array([row[name] for row in rows]) for name in (column, f"{column}_se"))

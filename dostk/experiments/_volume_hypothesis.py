@@ -6,7 +6,6 @@ After Pakman, Kreimer and Berchenko (2026). The quick version has smaller images
 import warnings
 
 import numpy as np
-from matplotlib.axes import Axes
 
 from dostk import GlobalScaler, ImageResizer, WangLandauDoS
 from dostk._simd.arrays import Array
@@ -15,7 +14,7 @@ from dostk._torch.loading import import_torch
 from dostk.exceptions import NotConvergedWarning
 from dostk.experiments._study import Findings, Options, Rows, Study
 from dostk.networks import BinaryConnectClassifier, Conv2d, Dense, MaxPool2d, Network
-from dostk.plotting._canvas import panels, show_legend
+from dostk.plotting._canvas import Panel, panels, show_legend
 
 CLASSES = np.arange(10)
 N_DESCENTS = 2
@@ -93,7 +92,7 @@ def _measure(study: Study, name: str, X: Array, y: Array) -> Rows:
     return rows
 
 
-def _draw(rows: Rows, name: str, accuracy: Axes, gap: Axes) -> None:
+def _draw(rows: Rows, name: str, accuracy: Panel, gap: Panel) -> None:
     table = {key: np.array([row[key] for row in rows]) for key in rows[0]}
     counts, doubtful = table["n_images"], table["n_converged"] < table["n_training_sets"]
     curves = [

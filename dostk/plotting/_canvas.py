@@ -20,6 +20,7 @@ from dostk._validation.checks import printable
 PANEL_INCHES = (4.6, 3.5)
 MOST_HEADROOM_STEPS = 6
 
+Panel = Axes  # for code outside this package, which does not import matplotlib
 # The axes that a Display is given to draw on: one, several, or None for a new figure.
 Panels = Axes | Sequence[Axes] | Array | None
 

@@ -28,7 +28,7 @@ GOOD_DRAWS, LEAST_DRAWS = 1000, 400
 # A step that leaves fewer rests on noise. Stiffer penalties shorten it until it does not.
 DRAWS_FOR_A_STEP, PENALTIES = 30, (1e-4, 1e-2, 0.1, 1.0)
 # A longer step is checked by new draws. It changes the odds of two equal clusters by e².
-LONGEST_LAST_STEP, MOST_ROUNDS, STEPS_TO_SHARES = 1.0, 12, 3
+LONGEST_LAST_STEP, MOST_ROUNDS, STEPS_TO_SHARES, SETTLED = 1.0, 12, 10, 0.02
 MOST_SOURCES, LARGEST_LOGIT, FIRST_TEMPERATURES = 512, 5, 8
 UNITS_PER_TEMPERATURE = 16  # annealing that is faster than this tells nothing
 SCOUTING_STEPS, LARGEST_GAP = 10, 0.1
@@ -118,9 +118,12 @@ def compare(
     snapped = axes.snapped(offsets, clusters)
     step, least = np.zeros(len(step)), max(n_draws / 4, DRAWS_FOR_A_STEP)
     for _ in range(STEPS_TO_SHARES * mend * (n_draws >= DRAWS_FOR_A_STEP)):
-        trial = step + _step_to_zero_mean(snapped, log_weights + offsets @ step)
-        if effective_size(softmax(log_weights + offsets @ trial)) >= least:
-            step = trial
+        more = _step_to_zero_mean(snapped, log_weights + offsets @ step)
+        if effective_size(softmax(log_weights + offsets @ (step + more))) < least:
+            break
+        step = step + more
+        if math.hypot(*more) < SETTLED:
+            break
     weights = softmax(log_weights + offsets @ step)
     ours, theirs = groups.members(states), groups.members(bits)
     compared = np.hstack([snapped, 2 * (ours - theirs.mean(axis=0))])

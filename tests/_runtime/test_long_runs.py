@@ -125,6 +125,7 @@ def test_concurrent_runs_share_a_folder(tmp_path):
 
 
 @pytest.mark.parametrize("kind", MODELS)
+@pytest.mark.filterwarnings("ignore:.*not given each cluster")  # the layer is narrow for its data
 def test_killed_runs_resume_to_the_same_result(kind, tmp_path, launch):
     """Each run is held at the start of a slice, so the signal cannot come too late."""
     whole, done = eval(MODELS[kind], globals() | {"folder": None}), 0
@@ -197,6 +198,7 @@ def test_a_full_disk_keeps_the_previous_checkpoint(tmp_path, monkeypatch):
     assert (list(tmp_path.iterdir()), path.read_bytes()) == ([path], content)
 
 
+@pytest.mark.filterwarnings("ignore:.*not given each cluster")  # the layer is narrow for its data
 def test_a_warm_start_has_its_own_checkpoint(tmp_path):
     def twice(folder):
         stack = StackedRBM(

@@ -272,6 +272,7 @@ def test_pixels_are_never_silently_misread():
         stack.set_params(binarize=None).fit(GREY * 255)
 
 
+@pytest.mark.filterwarnings("ignore:.*Use method='balanced'")
 @pytest.mark.parametrize("options", [{}, {"method": "cd"}, {"centered": False}, {"binarize": None}])
 def test_training_beats_independent_pixels(options):
     means = DIGITS.mean(axis=0)
@@ -280,6 +281,7 @@ def test_training_beats_independent_pixels(options):
     assert stack.score(DIGITS) > independent + 2
 
 
+@pytest.mark.filterwarnings("ignore:.*not given each cluster")  # six units, for ten digits
 def test_warm_start_and_partial_fit_go_on():
     stack = StackedRBM((12, 6), n_updates=[1500, 2000], random_state=0).fit(DIGITS)
     before, kept = stack.coefs_[0], copy.deepcopy(stack.coefs_[0])
@@ -295,6 +297,7 @@ def test_warm_start_and_partial_fit_go_on():
     assert scores[-1] > scores[0] + 2
 
 
+@pytest.mark.filterwarnings("ignore:.*not given each cluster")
 def test_trouble_is_named_by_layer():
     with pytest.warns(ConvergenceWarning, match=r"Layer 2 \(20×5\) has collapsed"):
         StackedRBM((20, 5), n_updates=[1000, 3], random_state=0).fit(DIGITS)

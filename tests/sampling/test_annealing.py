@@ -129,6 +129,7 @@ def test_glasses_have_calibrated_levels_and_averages():
     assert_calibrated(thermal)
 
 
+@pytest.mark.filterwarnings("ignore:.*not given each cluster")  # the layer is narrow for its data
 def test_potts_models_rbms_and_own_energies():
     colourings, potts = all_colourings(9, 3), Potts.lattice((3, 3), 3)
     first, second = np.nonzero(np.triu(potts.couplings.toarray()))
@@ -139,7 +140,7 @@ def test_potts_models_rbms_and_own_energies():
         dos = AnnealedSystem(tol=1, random_state=0).fit(system).dos_
         assert np.abs(z_scores(dos, counts_on(dos, potts.energy(colourings)))).max() < 5
     bits = np.repeat(np.random.default_rng(0).random((200, 3)) < 0.5, 3, axis=1)
-    stack = StackedRBM((4,), random_state=0).fit(bits)
+    stack = StackedRBM((4,), n_updates=2000, random_state=0).fit(bits)
     state = AnnealedSystem(tol=0.3, random_state=0).fit(stack).dos_.thermodynamics(1)
     assert abs(state.log_partition - stack.log_partition_) < 5 * state.log_partition_se
 
