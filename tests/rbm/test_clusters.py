@@ -194,6 +194,7 @@ def test_pairs_of_real_classes_get_their_shares(classes, sizes):
     assert worst_share(StackedRBM(sizes, random_state=0).fit(X), X, labels) < 0.05
 
 
+@pytest.mark.filterwarnings("ignore:.*not given each cluster")  # 6% of its samples are blends
 def test_ln_z_of_a_wide_layer_counts_every_cluster():
     X, _ = planted([0.8, 0.15, 0.05], 0.01, 16)
     stack = StackedRBM((40,), n_updates=3000, random_state=0).fit(X)
