@@ -7,6 +7,7 @@ from typing import Any
 from dostk._density.thermodynamics import Spectrum
 from dostk._io.schema import stored
 from dostk._simd.arrays import Array
+from dostk.sampling._annealing.lengthening import Ladder
 
 # A tabulated prior gives a parameter's value at evenly spaced states from minus this to this.
 TABLE_REACH = 30.0
@@ -61,7 +62,7 @@ class SampledModule:
     spectrum: Spectrum
     voters: Array  # states of the lowest level, or of the coldest temperature
     signature: Array  # numbers by which the module is recognised
-    ladder: Any  # None if plain draws were enough
+    ladder: Ladder | None  # None if plain draws were enough
     units: Array  # of each row's margin, or of the loss
     sizes: tuple[int, int, int]  # the batch, and the size and the threads of a Reading
     # No file holds these: the fit's own copy of the module, and the user's loss.

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -37,6 +37,7 @@ from dostk._torch.records import Draws
 from dostk._torch.running import describe
 from dostk.sampling._annealing.counting import LevelAnnealing, measure
 from dostk.sampling._annealing.findings import Findings, Goal
+from dostk.sampling._annealing.lengthening import AnnealingState, Ladder
 from dostk.sampling._annealing.losses import LossAnnealing, weigh
 from dostk.sampling._annealing.path import Path, Trace
 from dostk.sampling._annealing.populations import Record
@@ -57,7 +58,7 @@ class Outcome(NamedTuple):
     dos: DensityOfStates
     spectrum: Spectrum
     voters: Array
-    ladder: Any
+    ladder: Ladder | None
     units: Array
     n_steps: int
     resumed_from: int
@@ -144,7 +145,8 @@ class Fitting:
         dos, spectrum = _errors_density(measurement, binning, asked, wanted, problem.n_sites)
         ranges = {"energy_range": energy_range}
         converged = has_converged(measurement, problem.levels, wanted[:, None], "network", ranges)
-        kept = measurement.best_states, measurement.memory, units
+        ladder = measurement.memory if isinstance(measurement.memory, Ladder) else None
+        kept = measurement.best_states, ladder, units
         return Outcome(dos, spectrum, *kept, measurement.n_steps + n_drawn, resumed, converged)
 
     def measure_loss(self, max_beta: float, ends: Range) -> Outcome:
@@ -197,9 +199,17 @@ class Fitting:
 class _DrawnAnnealing(LevelAnnealing):
     """Each pass also counts some plain draws, as records at beta = 0."""
 
-    def __init__(self, draws: Array, *arguments: Any, **options: Any) -> None:
+    def __init__(
+        self,
+        draws: Array,
+        goal: Goal,
+        paths: list[Path],
+        state: AnnealingState[Findings] | int,
+        workers: Workers,
+        settings: Settings,
+    ) -> None:
         self.draws = draws.astype(np.int64)
-        super().__init__(*arguments, **options)
+        super().__init__(goal, paths, state, workers, settings)
 
     def _blank(self, pooled_with: Findings | None = None) -> Findings:
         findings, width = super()._blank(pooled_with), self.n_populations

@@ -143,7 +143,7 @@ def measure(job: LevelAnnealing, resumed_from: int) -> Measurement:
         observed=findings.tally.observed,
         n_seen=n_seen,
         extremes=extremes,
-        strays=space.levels.strays(parts) if job.has_outgrown() else None,
+        strays=space.levels.strays(parts) if parts is not None and job.has_outgrown() else None,
         memory=job.ladder(log_probability, visits / max(findings.tally.n_records, 1)),
     )
 
@@ -153,7 +153,7 @@ def _best_states(job: LevelAnnealing, findings: Findings) -> tuple[Array, Array]
     space, (states, levels) = job.space, job.known()
     ranks = job.folded_ranks[levels]
     best = np.repeat(states[None, ranks.argmin()], N_BEST_STATES, axis=0)
-    if findings.rank <= ranks.min():
+    if findings.best is not None and findings.rank <= ranks.min():
         best = findings.best.states.astype(states.dtype)
     if job.symmetric:
         mirrored = job.ranks[space.levels_of(best)] > min(findings.rank, ranks.min())

@@ -1,7 +1,7 @@
 """What annealing has found so far, and how far that can be trusted."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -41,7 +41,7 @@ class Findings:
     """What the passes that count have seen."""
 
     tally: Tally
-    best: Any = None  # a Reservoir of the best-ranked level among the states shown
+    best: Reservoir | None = None  # of the best-ranked level among the states shown
     rank: int = NO_RANK
 
     def add(self, stage: Weighed, levels: Levels, ranks: Array, seed: int) -> None:
@@ -50,7 +50,7 @@ class Findings:
         ranks = np.where(weights > 0, ranks[stage.levels[-1]], NO_RANK)
         if states is None or ranks.min() > min(self.rank, NO_RANK - 1):
             return
-        if ranks.min() < self.rank:
+        if self.best is None or ranks.min() < self.rank:
             self.best, self.rank = Reservoir.filled_with(states[0], N_BEST_STATES), int(ranks.min())
         chosen = np.flatnonzero(ranks == self.rank)
         rng = np.random.default_rng([seed, self.tally.n_records])
@@ -65,7 +65,7 @@ class Findings:
 class Outliers:
     """The lowest, the highest and the best-ranked state of all passes, even of replaced ones."""
 
-    states: Any
+    states: Array | None
     scores: Array
 
     @classmethod
@@ -79,7 +79,8 @@ class Outliers:
         better = scores.min(axis=0) < self.scores
         if better.any():
             states = trace.outliers[3 * scores.argmin(axis=0) + np.arange(3)]
-            self.states = states if better.all() else np.where(better[:, None], states, self.states)
+            earlier = states if self.states is None else self.states
+            self.states = np.where(better[:, None], states, earlier)
             self.scores = np.minimum(self.scores, scores.min(axis=0))
 
 

@@ -52,7 +52,7 @@ class _LaneMover:
         if len(filmed):
             self.walkers.film(*(film := blank_film(len(self.states), len(filmed))), interval)
         scores = self.walkers.cool(streams, rungs, first, length, path.ranks, costs, outliers)
-        seen = (filmed, observer.watch(path.model, *film)) if observer and len(filmed) else None
+        seen = ((filmed, observer.watch(path.model, *film)),) if observer and len(filmed) else ()
         levels = variables.level_of(costs)
         work = (betas[1:] - betas[:-1])[:, None] * levels[:-1]
         in_parts = costs[1:] if variables.n_parts else None

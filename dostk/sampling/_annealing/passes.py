@@ -6,7 +6,7 @@ the first pass, and any stretch beyond the plan, choose their steps as they go.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -60,7 +60,7 @@ class PassState:
     whole: bool = False
     # Of the present segment:
     rung: int = 0
-    sums: Any = 0.0  # of the forces about their mean, by chain
+    sums: Array | float = 0.0  # of the forces about their mean, by chain
     squares: float = 0.0
     last_levels: Array | None = None
     n_climbs: int = 0
@@ -161,9 +161,10 @@ class Pass:
 
     def _end_segment(self, beta: float, last: Weighed) -> None:
         state, leg = self.state, self.legs[len(self.state.seen) - 1]
-        row = ladder.describe(beta, state.sums, state.squares, state.length)
+        row = ladder.describe(beta, np.asarray(state.sums), state.squares, state.length)
         state.seen[-1] = np.vstack([state.seen[-1], row])
-        frozen = beta >= COLD_BETA and state.n_climbs < MOST_CLIMBS * state.length * len(state.sums)
+        n_moves = state.length * np.size(state.sums)
+        frozen = beta >= COLD_BETA and state.n_climbs < MOST_CLIMBS * n_moves
         state.rung, state.sums, state.squares, state.n_climbs = 0, 0.0, 0.0, 0
 
         weights = np.exp(last.record.log_weights - last.record.log_weights.max(1, keepdims=True))

@@ -6,12 +6,13 @@ its place. A *rung* is one small change of beta, followed by some moves and a re
 """
 
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from dostk._simd.arrays import Array
 from dostk._simd.streams import make_streams
+from dostk.sampling._observing import Seen
 
 
 class Trace(NamedTuple):
@@ -24,8 +25,8 @@ class Trace(NamedTuple):
     # Three rows: the lowest, the highest and the best-ranked state met; and scores, low for good.
     outliers: Array | None = None
     scores: Array | None = None
-    # If there is an observer: the rungs that it saw, and a list of what it saw of them.
-    seen: Any = None
+    # If there is an observer, by group: the rungs that it saw, and what it saw of them.
+    seen: tuple[tuple[Array, list[Seen]], ...] = ()
 
 
 class Mover(Protocol):

@@ -94,6 +94,6 @@ def side_by_side(records: list[Record]) -> Record:
 
     traces, log_weights, states = zip(*records, strict=True)
     *by_rung, outliers, scores, seen = zip(*traces, strict=True)
-    rest = join(outliers, 0), join(scores, 0), seen[0] and seen  # by group
+    rest = join(outliers, 0), join(scores, 0), sum(seen, ())
     trace = Trace._make([*(join(each, 1) for each in by_rung), *rest])
     return Record(trace, np.concatenate(log_weights, 1), join(states, 0))

@@ -7,7 +7,7 @@ multiple-histogram method.
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -51,10 +51,10 @@ class Weighed(NamedTuple):
 class Tally:
     visits: Array  # (n_levels, n_populations), weighted
     log_expected: Array  # by level: a population's visits, if the level held the whole volume
-    parts: Any  # as in a Measurement, or None
+    parts: Array | None  # as in a Measurement
     n_records: int = 0
     n_miscounted: int = 0  # records at which a rounded U had another level in mind
-    observed: Any = None  # the sums of an Observer
+    observed: Array | None = None  # the sums of an Observer
 
     @classmethod
     def blank(cls, levels: Levels, n_populations: int) -> Self:
@@ -74,20 +74,22 @@ class Tally:
         self.n_records += stage.levels.size
         if stage.slope and trace.excess is not None:
             self.n_miscounted += int(np.count_nonzero(trace.excess))
-        if trace.costs is not None:
+        if trace.costs is not None and self.parts is not None:
             shift, width = levels.shift - levels.n_parts.bit_length() + 1, self.parts.shape[2]
             costs = np.clip(trace.costs.astype(np.int64), 0, (levels.count << levels.shift) - 1)
             places, from_middle = (costs >> shift) * width, costs % (1 << shift) - (1 << shift >> 1)
             _add_at(self.parts, places, stage.weights * from_middle)
             _add_at(self.parts, places + 1, stage.weights * from_middle * from_middle)
             _add_at(self.parts, places + 2 + populations, stage.weights)
-        for group, (rungs, views) in enumerate(trace.seen or ()):
+        if self.observed is not None:
+            self._add_observed(self.observed, stage, populations)
+
+    @staticmethod
+    def _add_observed(sums: Array, stage: Weighed, populations: Array) -> None:
+        for group, (rungs, views) in enumerate(stage.record.trace.seen):
             chains = slice(group * LANES, (group + 1) * LANES)
-            replicas, weights = (
-                np.tile(populations[chains], len(rungs)),
-                stage.weights[rungs, chains],
-            )
-            add_seen(self.observed, views, replicas, weights.ravel())
+            replicas = np.tile(populations[chains], len(rungs))
+            add_seen(sums, views, replicas, stage.weights[rungs, chains].ravel())
 
     def absorb(self, earlier: Self, fraction: float) -> None:
         """Make each estimate a weighted mean, of which the ``earlier`` tally's is this fraction.
@@ -96,9 +98,9 @@ class Tally:
         """
         factors = fraction * np.exp(np.minimum(self.log_expected - earlier.log_expected, 300))
         self.visits = (1 - fraction) * self.visits + factors[:, None] * earlier.visits
-        if self.parts is not None:
+        if self.parts is not None and earlier.parts is not None:
             self.parts = (1 - fraction) * self.parts + factors[:, None, None] * earlier.parts
-        if self.observed is not None:
+        if self.observed is not None and earlier.observed is not None:
             self.observed += earlier.observed  # they give ratios, which any weights leave right
 
     def log_estimates(self, symmetric: bool) -> Array:
