@@ -166,6 +166,20 @@ class NextPassTooLong(Diagnostic):
 
 
 @dataclass(frozen=True)
+class ReachedTolerance(Diagnostic):
+    rtol: str
+
+    def __str__(self) -> str:
+        return f"Its errors meet rtol={self.rtol}."
+
+
+@dataclass(frozen=True)
+class HeatingWouldTell(Diagnostic):
+    def __str__(self) -> str:
+        return "With an rtol such as 0.02, it would give a rough answer with an error bar."
+
+
+@dataclass(frozen=True)
 class DeepSpectrum(Diagnostic):
     """The flat histogram ran out of budget far below the bulk."""
 
@@ -173,8 +187,8 @@ class DeepSpectrum(Diagnostic):
 
     def __str__(self) -> str:
         return (
-            f"The spectrum is over {self.depth:.0f} nats deep, where schedule='anneal' with a tol "
-            "of about 1 is usually much faster."
+            f"The spectrum is over {self.depth:.0f} nats deep, where schedule='anneal' with "
+            "tol=1 and rtol=0.01 is usually much faster."
         )
 
 

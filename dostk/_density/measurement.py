@@ -48,6 +48,7 @@ class Measurement:
     cell_deviations: Array | None = None
     parts: Array | None = None  # (n_levels, n_parts, 2 + n_replicas): two moments, and the visits
     observed: Array | None = None  # the sums of an Observer
+    lagging: bool = False  # whether the states that it saw were not typical of their levels
     errs_low: bool = False  # whether a level without an error bar is probably too low
     n_seen: Array | None = None  # by level: the distinct states that were met, or fewer
     extremes: Array | None = None  # among these are the lowest and the highest state seen

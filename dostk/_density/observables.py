@@ -4,7 +4,7 @@ The run gives each function's mean on each line of the spectrum, which no temper
 thermal average weighs those by the lines' Gibbs weights, so its error has a part from each.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -16,6 +16,7 @@ from dostk._io.schema import stored
 from dostk._simd.arrays import Array
 
 N_MOMENTS = 2
+UNKNOWN_ERROR = 1e100  # unlike inf, it can be given no weight
 # More levels than this are narrow enough to be observed whole, and not in parts.
 MOST_LEVELS_IN_PARTS = 1024
 
@@ -73,6 +74,9 @@ class Observables:
             means = means + slopes * np.clip(spectrum.energies - centres, -width, width)
         return cls(names, means, slopes, deviations.astype(np.float32), doubts)
 
+    def without_errors(self) -> Self:
+        return replace(self, doubts=np.full(self.doubts.shape, UNKNOWN_ERROR))
+
     def at(self, spectrum: Spectrum, betas: Array) -> Averages:
         weights, shifts = spectrum.gibbs(betas)
         values = self.means @ weights.T + self.slopes @ (weights * shifts).T
@@ -88,7 +92,7 @@ class Observables:
 def _scatter_nearby(means: Array, errors: Array, alone: Array, reach: int = 8) -> Array:
     """Guess how far single states lie from a line's mean, by how its neighbours differ."""
     if alone.all():
-        return np.full(means.shape, 1e100)
+        return np.full(means.shape, UNKNOWN_ERROR)
     padded = np.pad([means - errors, means + errors], ((0, 0), (0, 0), (reach, reach)), "edge")
     lows, highs = np.lib.stride_tricks.sliding_window_view(padded, 2 * reach + 1, axis=2)
     return (highs.max(axis=2) - lows.min(axis=2)) / 2

@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.utils import Bunch
 
+from dostk._density.hysteresis import Rough, bracket, interpolator
 from dostk._density.log_arrays import log_sum
-from dostk._density.populations import MOST_SPREAD, consensus
+from dostk._density.populations import MOST_SPREAD, Consensus, consensus
 from dostk._density.thermodynamics import Spectrum
 from dostk._simd.arrays import Array
 
@@ -31,12 +32,25 @@ class Sample(NamedTuple):
     log_rarity: Array  # by how much the run has favoured each energy; it falls as that rises
 
 
-def spectrum_of(sample: Sample, n_populations: int, coldest: float) -> tuple[Spectrum, float]:
-    """Return the lines, and the widest spread of the populations' ln Z up to ``coldest``."""
-    energies, variances, ends, entropy, fractions = _lines(sample, n_populations)
+def spectrum_of(
+    sample: Sample, n_populations: int, coldest: float, rough: list[Rough] | None = None
+) -> tuple[Spectrum, float]:
+    """Return the lines, and the widest spread of the populations' ln Z up to ``coldest``.
 
-    # A line has few records, so the populations are compared over the states of whole temperatures.
-    width = np.ptp(energies) + 1e-300
+    ``rough`` is as in ``bracket``, if the sample is from a rough pass.
+    """
+    energies, variances, ends, entropy, fractions = lines_of(sample, n_populations)
+    if rough is None:
+        entropy, se, spread, deviations = _consensus(energies, entropy, fractions, coldest)
+    else:
+        entropy, se, spread, deviations = bracket((energies, entropy), fractions, rough, True)
+    lines = energies, entropy, se, deviations, variances, ends
+    return Spectrum(*lines, reach=(0.0, coldest)), float(spread.max())
+
+
+def _consensus(energies: Array, entropy: Array, fractions: Array, coldest: float) -> Consensus:
+    """A line has few records, so the populations are compared over whole temperatures."""
+    n_populations, width = fractions.shape[1], np.ptp(energies) + 1e-300
     betas = np.geomspace(min(0.1 / width, coldest), coldest, N_BETAS) if coldest else np.zeros(1)
     weights = gibbs_weights(energies, entropy, betas)
     by_population = weights @ fractions
@@ -44,21 +58,17 @@ def spectrum_of(sample: Sample, n_populations: int, coldest: float) -> tuple[Spe
         agreed = consensus(np.log(by_population * n_populations), normalise=False)
     linear = np.linalg.norm(by_population - 1 / n_populations, axis=1)
     widening = np.where(np.isfinite(agreed.se) & (linear > 1e-9), agreed.se / (linear + 1e-300), 1)
-
-    def by_line(values: Array) -> Array:
-        return np.interp(energies, (weights @ energies)[::-1], values[::-1])
-
+    by_line = interpolator(energies, weights @ energies)
     entropy = entropy + by_line(agreed.log_probability)
     entropy -= log_sum(entropy)
     deviations = (fractions - 1 / n_populations) * by_line(widening)[:, None]
     deviations -= np.exp(entropy) @ deviations
     reliable = by_line(np.minimum(agreed.spread, 1e9)) <= MOST_SPREAD
     se = np.where(reliable, np.linalg.norm(deviations, axis=1), np.inf)
-    lines = energies, entropy, se, deviations.astype(np.float32), variances, ends
-    return Spectrum(*lines, reach=(0.0, coldest)), float(agreed.spread.max())
+    return Consensus(entropy, se, agreed.spread, deviations.astype(np.float32))
 
 
-def _lines(sample: Sample, n_populations: int) -> tuple[Array, ...]:
+def lines_of(sample: Sample, n_populations: int) -> tuple[Array, ...]:
     """Return means, variances, ends, log probabilities, and each population's fraction of these."""
     order = np.argsort(sample.energies, kind="stable")
     energies, populations, log_weights, log_rarity = (each[order] for each in sample)

@@ -9,6 +9,8 @@ from functools import partial
 from math import inf
 from typing import Any, NamedTuple
 
+import numpy as np
+
 Sections = dict[str, dict[str, Any]]
 
 
@@ -116,6 +118,13 @@ def _to_version_3(record: Record, build: Build) -> Record:
     return record.edited("fields", _V3_RENAMED.get(record.name), **_V3_ADDED.get(record.name, {}))
 
 
+_V4_ADDED: Sections = {
+    "AnnealedFindings": {"rough": None},
+    "AnnealedLosses": {"rough": None},
+    "Ladder": {"rough": False},
+}
+
+
 def _of(name: str, **fields: object) -> Record:
     return Record(name, {"fields": fields})
 
@@ -139,6 +148,19 @@ def _to_version_4(record: Record, build: Build) -> Record:
             parts=None if parts["visits"] is None else build(_of("Parts", **parts)),
             notes=None if notes["places"] is None else build(_of("Notes", **notes)),
         )
+    if "least_earlier_error" in values:  # the state of either schedule
+        rest = {key: value for key, value in values.items() if not key.endswith("error")}
+        table = np.array([[0, values["least_earlier_error"], 0], [1, values["error"], 0]])
+        rest |= {"shorter": None} if name == "AnnealingState" else {}
+        return _of(name, **rest, checks=build(_of("Checks", table=table, passed=False)))
+    if name == "AnnealedTally":
+        return record.edited("fields", variances=np.zeros(len(values["visits"])))
+    if name == "AnnealingPass":
+        now = np.concatenate([[], *(group.log_weights for group in values["groups"])])
+        rows = [np.tile(now, (len(seen) + 1, 1)) for seen in values["seen"]]
+        return record.edited("fields", heats=False, cooled=False, variance=0.0, log_weights=rows)
+    if name in _V4_ADDED:
+        return record.edited("fields", **_V4_ADDED[name])
     if name == "Reservoir":
         return _of(name, **{key: values[key] for key in ("states", "origins", "mass")})
     if name == "SignNetwork":

@@ -14,6 +14,7 @@ from dostk._simd.arrays import Array
 from dostk._torch.problem import Problem
 from dostk._torch.records import Draws
 from dostk.sampling._schedule import rank_levels
+from dostk.sampling._tolerance import Tolerance
 
 # The shortest annealing takes about as long as this many draws.
 MOST_DRAWS = 2**20
@@ -96,12 +97,9 @@ def down_from_bulk(energies: Array, n_levels: int) -> Array:
     return np.arange(n_levels) <= np.median(energies)
 
 
-def aim_at_levels(n_levels: int, wanted: Array | None, tol: float) -> Aim:
+def aim_at_levels(n_levels: int, wanted: Array | None, tolerance: Tolerance) -> Aim:
     """With none ``wanted``, they are those from the bulk down."""
-    least, ranks = (
-        max(1 / tol**2, LEAST_HITS),
-        np.arange(n_levels) if wanted is None else rank_levels(wanted),
-    )
+    ranks = np.arange(n_levels) if wanted is None else rank_levels(wanted)
 
     def forecast(energies: Array) -> float:
         counts = np.bincount(energies.astype(np.int64), minlength=n_levels)
@@ -110,8 +108,9 @@ def aim_at_levels(n_levels: int, wanted: Array | None, tol: float) -> Aim:
         ends = min(_expected_hits(counts, low), _expected_hits(counts[::-1], n_levels - 1 - high))
         hits = counts[marks]
         fewest = min(ends, hits.min(where=hits > 0, initial=len(energies)))
-        gaps = ends >= 1 and not hits.all()
-        return len(energies) * max(least, LEAST_HITS_BESIDE_GAPS * gaps) / max(fewest, 1e-100)
+        gaps, fewest = ends >= 1 and not hits.all(), max(fewest, 1e-100)
+        least = float(tolerance.allowed(np.log(fewest / len(energies)))) ** -2
+        return len(energies) * max(least, LEAST_HITS, LEAST_HITS_BESIDE_GAPS * gaps) / fewest
 
     return Aim(lambda energies: ranks[energies.astype(np.int64)], forecast, PATIENCE)
 
@@ -128,12 +127,12 @@ def _expected_hits(counts: Array, level: int) -> float:
     return float(min(below[sound] * np.exp(-slope * (sound - level)), 0.5))
 
 
-def aim_at_beta(beta: float, tol: float) -> Aim:
+def aim_at_beta(beta: float, tolerance: Tolerance) -> Aim:
     def forecast(energies: Array) -> float:
         weights = np.exp(-beta * (energies - energies.min()))
         effective = weights.sum() ** 2 / (weights @ weights)
         # The smallest bin holds some 2% of the effective draws.
-        needed = max(LEAST_EFFECTIVE, 150 / tol**2)
+        needed = max(LEAST_EFFECTIVE, 150 / tolerance.tol**2)
         return len(energies) * needed / effective if effective > SOUND_HITS else math.inf
 
     return Aim(lambda energies: energies, forecast)

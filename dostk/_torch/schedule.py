@@ -44,6 +44,7 @@ from dostk.sampling._annealing.populations import Record
 from dostk.sampling._annealing.tally import Weighed
 from dostk.sampling._budget import Resumable
 from dostk.sampling._settings import AUTO_WORK, Settings
+from dostk.sampling._tolerance import Errors, Tolerance
 
 # The draws that annealing starts from: as many as go through this many numbers, within limits.
 PILOT_NUMBERS, PILOT_DRAWS = 2 * 10**8, (256, 4096)
@@ -95,7 +96,8 @@ class Fitting:
             def make_job(state: Draws) -> Guessing:
                 return Guessing(self.problem, aim, state, threads, first, budget.max_steps)
 
-            return budget.resume(make_job, fresh, partial(self._key, "draws", budget.tol, *shape))
+            key = partial(self._key, "draws", *filter(None, budget.tolerance), *shape)
+            return budget.resume(make_job, fresh, key)
 
     def _anneal(
         self, make_job: Callable[..., A], paths: list[Path], drawn: Guessing, *shape: object
@@ -110,7 +112,7 @@ class Fitting:
             make_job = partial(
                 make_job, workers=workers, settings=self.settings._replace(budget=budget)
             )
-            key = partial(self._key, "anneal", *shape)
+            key = partial(self._key, "anneal", *shape, *budget.tolerance.key)
             return budget.resume(make_job, self.seed, key, workers.remote)
 
     def _goes_on(self, drawn: Guessing) -> bool:
@@ -124,7 +126,7 @@ class Fitting:
         problem, binning = self.problem, Binning(self.problem.levels, trimmed=False)
         asked, n_levels = binning.wanted(ends), problem.levels.count
         given = None if energy_range is None else asked
-        aim = guessing.aim_at_levels(n_levels, given, self.budget.tol)
+        aim = guessing.aim_at_levels(n_levels, given, self.budget.tolerance)
         drawn, resumed = self._guess(aim, self.n_pilot if given is None else PILOT_DRAWS[0], given)
         pilot, units, n_drawn = drawn.state.energies[: self.n_pilot], np.zeros(0), 0
         wanted = guessing.down_from_bulk(pilot, n_levels) if given is None else given
@@ -153,7 +155,7 @@ class Fitting:
         problem, n_populations = self.problem, self.n_populations
         binned = partial(_loss_density, ends=ends, problem=problem)
         drawn, resumed = self._guess(
-            guessing.aim_at_beta(max_beta, self.budget.tol), self.n_pilot, max_beta
+            guessing.aim_at_beta(max_beta, self.budget.tolerance), self.n_pilot, max_beta
         )
         energies, n_steps, ladder = drawn.state.energies, drawn.n_steps, None
         pilot = energies[: self.n_pilot]
@@ -164,7 +166,7 @@ class Fitting:
             path = LossPath(problem, self.size, n_populations, np.array([unit]))
             path.coldest = max_beta * unit
             make_job = partial(
-                LossAnnealing, path, unit, pilot, lambda lines: _worst(binned(lines))
+                LossAnnealing, path, unit, pilot, lambda lines: _errors(binned(lines))
             )
             job, resumed_annealing = self._anneal(make_job, [path], drawn, max_beta)
             (spectrum, spread), best = job.spectrum(job.findings), job.findings.best
@@ -176,7 +178,9 @@ class Fitting:
             spectrum, spread = spectrum_of(sample, n_populations, reach)
         dos = binned(spectrum)
         if diagnostics or np.isinf(spectrum.se).any():
-            diagnostics += _diagnose(dos, spectrum.reach[1], max_beta, spread, self.budget.tol)
+            diagnostics += _diagnose(
+                dos, spectrum.reach[1], max_beta, spread, self.budget.tolerance
+            )
         blur = spectrum.reach[1] * abs(spectrum.energies[0]) * torch.finfo(problem.dtype).eps
         diagnostics += [LostDigits(blur)] * bool(blur > MOST_BLUR)
         if np.isnan(dos.entropy).all():
@@ -264,13 +268,12 @@ def _judged(dos: DensityOfStates) -> Array:
     return np.cumsum(dos.probability) - dos.probability < 0.5 if wanted.all() else wanted
 
 
-def _worst(dos: DensityOfStates) -> float:
-    """Return the largest error of the judged bins, and of ln Z up to the coldest beta."""
-    coldest = dos._lines("tol").reach[1]
-    of_partition = dos.thermodynamics(
-        coldest * np.geomspace(1e-3, 1, N_JUDGED_BETAS)
-    ).log_partition_se
-    return float(np.r_[dos.entropy_se[_judged(dos)], of_partition].max())
+def _errors(dos: DensityOfStates) -> Errors:
+    """Return those of the judged bins, and of ln Z up to the coldest beta."""
+    betas = dos._lines("tol").reach[1] * np.geomspace(1e-3, 1, N_JUDGED_BETAS)
+    state, judged = dos.thermodynamics(betas), _judged(dos)
+    se = np.r_[dos.entropy_se[judged], state.log_partition_se]
+    return Errors(se, np.r_[dos.log_probability[judged], state.log_partition])
 
 
 def _reach_of_draws(energies: Array, max_beta: float) -> float:
@@ -283,7 +286,7 @@ def _reach_of_draws(energies: Array, max_beta: float) -> float:
 
 
 def _diagnose(
-    dos: DensityOfStates, reach: float, max_beta: float, spread: float, tol: float
+    dos: DensityOfStates, reach: float, max_beta: float, spread: float, tolerance: Tolerance
 ) -> list[Diagnostic]:
     def name(marks: Array) -> str:
         edges = np.asarray(dos.bin_edges)
@@ -291,7 +294,9 @@ def _diagnose(
 
     se, judged = dos.entropy_se, _judged(dos)
     diagnostics: list[Diagnostic] = [StillWarm(reach)] if reach < 0.999 * max_beta else []
-    if (imprecise := judged & (se > tol) & np.isfinite(se)).any():
+    if (
+        imprecise := judged & (se > tolerance.allowed(dos.log_probability)) & np.isfinite(se)
+    ).any():
         diagnostics.append(ImpreciseLevels(name(imprecise), se[imprecise].max()))
     if (disputed := np.isinf(se)).any():
         diagnostics.append(PopulationsDisagree(name(disputed), spread))

@@ -34,6 +34,7 @@ from dostk.plotting._canvas import panels, save_png
 
 SAMPLER_FLAGS = (
     "tol",
+    "rtol",
     "schedule",
     "energy_range",
     "value_range",
@@ -66,6 +67,7 @@ def add_command(commands: Commands) -> None:
     add("--exact", action="store_true", help="enumerate; for small networks")
     add("--approximate", action="store_true", help="expectation propagation; for large perceptrons")
     add("--tol", type=float, help="the standard error to reach (default: 0.05)")
+    add("--rtol", type=float, help="further error allowed, as a fraction of |ln P| (default: 0)")
     add("--schedule", choices=["adaptive", "anneal", "classic", "exact"],
         help="anneal: for deep spectra; exact: for few spins")  # fmt: skip
     add("--energy-range", nargs=2, type=_common.number, metavar=("LOW", "HIGH"))
@@ -209,12 +211,13 @@ def _write_curve(model: BaseEstimator, test: Rows, folder: Path) -> None:
     level = np.flatnonzero(curve.n_networks)[0]
     # Agresti and Coull's error of a proportion, which is not 0 even if no row is wrong.
     n_rows = len(test[1])
-    rate = (curve.mean[level] * n_rows + 2) / (n_rows + 4)
-    se = np.hypot(curve.se[level], np.sqrt(rate * (1 - rate) / (n_rows + 4)))
+    rates = (np.array([curve.mean[level], curve.vote_error[level]]) * n_rows + 2) / (n_rows + 4)
+    of_draws = curve.se[level], curve.vote_error_se[level]
+    se, of_vote = np.hypot(of_draws, np.sqrt(rates * (1 - rates) / (n_rows + 4)))
     print(
         f"test error at E = {curve.energies[level]:g}: {curve.mean[level]:.3f} +- {se:.3f}, spread "
-        f"{curve.std[level]:.3f}, vote {curve.vote_error[level]:.3f} ({n_rows} test rows, whose "
-        "chance is in the error)"
+        f"{curve.std[level]:.3f}, vote {curve.vote_error[level]:.3f} +- {of_vote:.3f} ({n_rows} "
+        "test rows, whose chance is in the errors)"
     )
 
 

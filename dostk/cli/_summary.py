@@ -19,6 +19,8 @@ STATE_FILE = "ground_state.csv"
 THERMAL_FILES = ["thermodynamics.csv", "thermodynamics.png"]
 FILES_BESIDE_DOS = [*CURVE_FILES, *OVERLAP_FILES, STATE_FILE, *THERMAL_FILES]
 MOST_PEAKS = 6
+# A level so many nats below the bulk, or with ten times that entropy, is not given as a number.
+DEEP = 50
 
 
 def power_of_ten(log_value: float) -> str:
@@ -58,10 +60,10 @@ def describe_dos(dos: DensityOfStates | JointDensityOfStates) -> list[str]:
         amount = f"about {power_of_ten(entropy)} {noun}"
         amount = amount[:-1] if amount == f"about 1 {noun}" else amount
         if not curve.log_volume:
-            amount = (
-                f"probability {math.exp(entropy):.2g}" if entropy > -700 else "too rare to write"
-            )
+            amount = f"probability {math.exp(entropy):.2g}"
         size = f"{amount}, entropy {entropy:.2f}{error}"
+        if (depth := curve.log_probability[lowest]) < -DEEP or entropy > 10 * DEEP:
+            size = f"ln P = {depth:.2f}{error}, entropy {entropy:.2f}"
         if curve.entropy_lower_bound is not None:
             n_met = math.exp(curve.entropy_lower_bound[lowest])
             size += f"; the run met at least {n_met:,.0f} of them"

@@ -23,7 +23,9 @@ from dostk.plotting._canvas import panels, save_png
 from dostk.systems import Ising
 
 OWN_FLAGS = ("ising_format", "ising_sign", "fields")
-RUN_FLAGS = "tol bins energy_range schedule n_walkers n_windows max_steps max_time checkpoint_dir"
+RUN_FLAGS = (
+    "tol rtol bins energy_range schedule n_walkers n_windows max_steps max_time checkpoint_dir"
+)
 OTHER_FLAGS = "ising out n_jobs random_state run defaults"
 READING_FLAGS = "ignore header delimiter decimal index encoding array skip_rows transpose"
 

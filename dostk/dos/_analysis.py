@@ -17,6 +17,8 @@ from dostk.sampling._budget import Budget
 
 # With fewer independent walkers behind a level, its scatter gives no standard error.
 LEAST_GROUPS = 4
+# The votes are counted in up to so many groups, which are drawn again so many times.
+MOST_VOTING_GROUPS, N_RESAMPLED = 16, 100
 
 
 def generalization_curve(
@@ -63,9 +65,10 @@ def generalization_curve(
             The mean and the spread of the test error over the level's networks.
         se
             The standard error of ``mean`` as an estimate for these test rows. The noise of a
-            finite test set comes on top.
-        vote_error
-            The test error of the vote of the networks drawn.
+            finite test set comes on top. After a rough fit (see ``rtol``), it is the whole
+            scatter between the populations.
+        vote_error, vote_error_se
+            The test error of the vote of the networks drawn, and how much other draws would differ.
         n_networks
             How many were drawn.
 
@@ -89,20 +92,38 @@ def generalization_curve(
     data, budget = estimator._data, Budget.for_drawing(estimator, max_steps, max_time, verbose)
     rows, ensemble = data.to_rows(rows), estimator._ensemble(random_state, budget)
     dos, architecture = ensemble.curve, data.architecture
-    levels, packed, groups = ensemble.from_each(n_networks, energies, architecture.pack)
+    levels, packed, origins, rough = ensemble.from_each(n_networks, energies, architecture.pack)
 
     curve = Bunch(energies=dos.energies)
-    for name in ("mean", "std", "se", "vote_error"):
+    for name in ("mean", "std", "se", "vote_error", "vote_error_se"):
         curve[name] = np.full(len(dos.energies), np.nan)
     curve.n_networks = np.bincount(levels, minlength=len(dos.energies))
     for energy in np.flatnonzero(curve.n_networks):
-        here = levels == energy
-        errors, votes = data.evaluate(rows, architecture.unpack(packed[here]), labels)
-        errors = errors / len(rows)
+        here = np.flatnonzero(levels == energy)
+        groups = np.unique(origins[here], return_inverse=True)[1]
+        errors, votes = np.zeros(len(here)), []
+        for first in range(min(groups.max() + 1, MOST_VOTING_GROUPS)):
+            part = groups % MOST_VOTING_GROUPS == first
+            counts, own = data.evaluate(rows, architecture.unpack(packed[here[part]]), labels)
+            errors[part] = counts / len(rows)
+            votes.append(own)
         curve.mean[energy], curve.std[energy] = errors.mean(), errors.std(ddof=len(errors) > 1)
-        curve.se[energy] = _standard_error(errors, groups[here])
-        curve.vote_error[energy] = np.mean(votes.argmax(axis=1) != labels)
+        curve.se[energy] = _standard_error(errors, groups) * np.sqrt(groups.max() * rough + 1)
+        curve.vote_error[energy], curve.vote_error_se[energy] = _vote(np.array(votes), labels)
     return curve
+
+
+def _vote(votes: Array, labels: Array) -> tuple[float, float]:
+    """Return the error of the groups' joint vote, and its bootstrap error.
+
+    A vote is not smooth enough for the jackknife.
+    """
+    n, rng = len(votes), np.random.default_rng(0)
+    times = np.vstack([np.ones(n), rng.multinomial(n - 1, np.full(n, 1 / n), N_RESAMPLED)])
+    flat = votes.reshape(n, -1).astype(np.float32)
+    totals = (each.astype(np.float32) @ flat for each in times)
+    errors = [np.mean(each.reshape(len(labels), -1).argmax(axis=1) != labels) for each in totals]
+    return float(errors[0]), float(np.std(errors[1:])) if n >= LEAST_GROUPS else np.inf
 
 
 def _standard_error(values: Array, groups: Array) -> float:

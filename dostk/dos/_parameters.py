@@ -80,6 +80,9 @@ class Sampling(Running, Limited):
     tol : float, default=0.05
         The run stops when no level's entropy has a larger standard error, in nats. The time
         grows as ``1 / tol**2``.
+    rtol : float, default=0.0
+        A level may have the error ``tol + rtol * abs(log_probability)``. Above 0, annealing also
+        heats back, which gives an error bar at any depth. Try 0.02 with ``tol=1``.
     energy_range : (float, float) or None, default=None
         The lowest and highest level wanted. The walk still bridges to the bulk, so the entropy
         stays absolute. Other levels are NaN. With ``(0, 0)``, annealing a large ±1 ReLU network
@@ -99,6 +102,7 @@ class Sampling(Running, Limited):
     """
 
     tol: float = 0.05
+    rtol: float = 0.0
     energy_range: Range | None = None
     n_walkers: int | str = "auto"
     n_windows: int | str = "auto"

@@ -199,10 +199,11 @@ class ExpectationPropagationDoS(ClassifierMixin, BaseEstimator, Limited, Weights
         check_checkpointing(self.checkpoint_dir, 0)
         if self.checkpoint_dir is not None:
             arrays = perceptron.rows, perceptron.thresholds, perceptron.costs, perceptron.values
-            key = fingerprint(*arrays, budget.tol, most)
+            key = fingerprint(*arrays, budget.tolerance.tol, most)
             checkpoint = Checkpoint(self.checkpoint_dir, "ep", key)
             state = checkpoint.read() or state
-        budget.run(annealer := Annealer(perceptron, state, variance, budget.tol, most), checkpoint)
+        annealer = Annealer(perceptron, state, variance, budget.tolerance.tol, most)
+        budget.run(annealer, checkpoint)
         self.resumed_ = state is not fresh
         return state, annealer.n_updates
 

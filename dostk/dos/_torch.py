@@ -70,6 +70,9 @@ class TorchDoS(BaseEstimator, Running, Limited):
     tol : float, default=0.5
         The run stops when no level from the bulk down, and for a loss no ln Z up to ``max_beta``,
         has a larger standard error, in nats.
+    rtol : float, default=0.0
+        They may have the error ``tol`` plus this fraction of their own size. Above 0, annealing
+        also heats back, which gives an error bar at any depth.
     energy_range : (float, float) or None, default=None
         The lowest and highest energy wanted; other levels are NaN. For errors, ``(0, 0)`` is much
         faster than the whole curve.
@@ -107,6 +110,7 @@ class TorchDoS(BaseEstimator, Running, Limited):
     local: bool = False
     max_beta: float | str = "auto"
     tol: float = 0.5
+    rtol: float = 0.0
     energy_range: Range | None = None
     device: object = "cpu"
     max_memory: int | str = "auto"

@@ -70,7 +70,9 @@ class GeneralizationCurveDisplay:
         colour = line.get_color()
         spread = f"{prefix}± one standard deviation"
         ax.fill_between(levels, mean - std, mean + std, color=colour, alpha=0.2, lw=0, label=spread)
-        ax.plot(levels, vote, "--", color=colour, label=f"{prefix}vote of the level")
+        of_vote = self.curve.get("vote_error_se", np.nan * self.curve.se)[known]
+        bars, label = 2 * np.where(np.isfinite(of_vote), of_vote, np.nan), "vote of the level"
+        ax.errorbar(levels, vote, bars, ls="--", elinewidth=0.5, color=colour, label=prefix + label)
         counted = levels.dtype.kind == "i"
         ax.set(xlabel=f"training {'errors' if counted else 'loss'} E", ylabel="test error")
         whole_ticks(*[ax.xaxis] * counted)

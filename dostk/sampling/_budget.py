@@ -14,13 +14,14 @@ from dostk._runtime.progress import Progress
 from dostk._runtime.running import SLICE_SECONDS, Checkpoint, Job, fingerprint, run_job
 from dostk._simd.arrays import Array
 from dostk._validation.checks import check_int, check_real, check_verbose, is_auto
+from dostk.sampling._tolerance import Checks, Tolerance
 
 CLUSTER_SLICE_SECONDS = 0.6
 UNLIMITED = 2**62
 
 
 class Resumable(Job, Protocol):
-    """If its state has a ``least_earlier_error``, a ``tol`` that large would have stopped it."""
+    """If its state has ``checks``, they tell whether another tolerance would have stopped it."""
 
     @property
     def n_steps(self) -> int: ...
@@ -40,23 +41,23 @@ class Budget(NamedTuple):
     n_jobs: int | None = None
     verbose: bool = False
     auto_steps: int = UNLIMITED
-    tol: float = 0.0
+    tolerance: Tolerance = Tolerance()
     checkpoint_dir: PathLike | None = None
-    as_written: tuple[object, ...] = ()  # tol and max_steps, which name a checkpoint
+    as_written: tuple[object, ...] = ()  # the tolerance and max_steps, which name a checkpoint
 
     @classmethod
     def of(cls, estimator: BaseEstimator) -> Self:
         """Start the clock of a fit. The estimator may lack any of the limits."""
         given = vars(estimator)
         steps, seconds = given.get("max_steps", "auto"), given.get("max_time")
+        tol = check_real("tol", given["tol"], 0, strict=True) if "tol" in given else 0.0
+        rtol = check_real("rtol", given.get("rtol", 0.0), 0)
         return cls(
             title=type(estimator).__name__,
             n_jobs=given.get("n_jobs"),
-            tol=check_real("tol", given.get("tol", math.inf), 0, strict=True)
-            if "tol" in given
-            else 0,
+            tolerance=Tolerance(tol, rtol),
             checkpoint_dir=given.get("checkpoint_dir"),
-            as_written=(given.get("tol"), steps),
+            as_written=(given.get("tol"), steps, *[rtol] * (rtol > 0)),
         )._limited(steps, seconds, estimator.verbose)
 
     @classmethod
@@ -126,7 +127,7 @@ class Budget(NamedTuple):
                 checkpoint = Checkpoint(self.checkpoint_dir, "dos", name)
                 state = checkpoint.read()
                 resumed = job if state is None else make_job(state)
-                precise = getattr(state, "least_earlier_error", math.inf) <= self.tol
+                precise = getattr(state, "checks", Checks()).were_met(self.tolerance)
                 if not precise and resumed.steps_needed <= self.max_steps:
                     job = resumed
                     break

@@ -60,6 +60,7 @@ class Draws(NamedTuple):
     bins: Array
     states: Array
     origins: Array  # states of different origins are independent
+    rough: bool = False  # whether the origins differ for good, so that more would not average out
 
 
 # Takes cells, with -1 for any that is not wanted, and the states, weights and origins.
@@ -74,6 +75,7 @@ class Source(ABC):
     n_steps = 0
     budget: Budget
     may_stop = True  # whether the states shown so far are a fair sample
+    rough = False  # as for Draws
     is_done = False  # whether it has shown all that it means to, be those few
 
     @abstractmethod
@@ -131,12 +133,12 @@ class _Picking:
                 self.reservoirs[cell] = Reservoir.filled_with(states[0], n_slots[cell])
             self.reservoirs[cell].offer(states[rows], weights[rows], origins[rows], self.rng)
 
-    def picked(self) -> list[Draws]:
+    def picked(self) -> list[tuple[Array, Array, Array]]:
         kept = np.maximum(self.n_shown.astype(int), 1)
         if self.waiting:
             self._pick(kept)
         return [
-            Draws(np.full(n := kept[cell], cell), each.states[:n], each.origins[:n])
+            (np.full(n := kept[cell], cell), each.states[:n], each.origins[:n])
             for cell, each in sorted(self.reservoirs.items())
         ]
 
@@ -145,7 +147,7 @@ def draw(source: Source, order: Order, rng: np.random.Generator) -> Draws:
     picking = _Picking(source, order, rng)
     source.budget.run(picking)
     parts, whole = picking.picked(), picking.is_whole
-    n_drawn, n_bins = sum(len(part.bins) for part in parts), np.count_nonzero(order.by_bin())
+    n_drawn, n_bins = sum(len(part[0]) for part in parts), np.count_nonzero(order.by_bin())
     if not parts or not (whole or order.quotas is not None):
         raise OutOfBudgetError(
             f"Only {n_drawn} of {order.n * n_bins} were drawn within the budget, in "
@@ -161,7 +163,7 @@ def draw(source: Source, order: Order, rng: np.random.Generator) -> Draws:
     cells, states, origins = map(np.concatenate, zip(*parts, strict=True))
     rows = _in_unrelated_pairs(origins, rng) if order.quotas is None else slice(None)
     bins = cells if source.bins is None else source.bins[cells]
-    return Draws(bins[rows], states[rows], origins[rows])
+    return Draws(bins[rows], states[rows], origins[rows], source.rough)
 
 
 def _in_unrelated_pairs(origins: Array, rng: np.random.Generator) -> Array:

@@ -54,6 +54,8 @@ class Run(NamedTuple):
         if model.observer and measurement.observed is not None and census.lines is not None:
             names = model.observer.names
             observables = Observables.of(names, measurement.observed, levels, census.lines)
+            if measurement.lagging:
+                observables = observables.without_errors()
         if request.hazards is not None and (hidden := request.hazards(request, measurement)):
             measurement = measurement.with_diagnostics(hidden)
         return Outcome(

@@ -86,7 +86,8 @@ def local_entropy(table):
 
 def volume_hypothesis(table):
     assert table.gap.mean() > 0.05
-    assert table.log_share_of_solutions.iloc[-1] < table.log_share_of_solutions.iloc[0]
+    assert rises(-table.log_share_of_solutions)
+    assert (table.entropy_se < -0.2 * table.log_share_of_solutions).all()
 
 
 def guess_and_check(table):

@@ -71,6 +71,9 @@ def test_generalization_curve(estimator, n_features, hidden):
     curves = [generalization_curve(model, X[14:], y[14:], random_state=seed) for seed in range(24)]
     assert_calibrated([(curve.mean[levels] - means) / curve.se[levels] for curve in curves])
     np.testing.assert_allclose(np.mean([c.std[levels] for c in curves], axis=0), stds, rtol=0.15)
+    scatter = np.std([c.vote_error[levels] for c in curves], axis=0)
+    stated = np.array([c.vote_error_se[levels] for c in curves])
+    assert 0.6 < np.linalg.norm(scatter) / np.sqrt(np.mean(stated**2, axis=0).sum()) < 1.3
     votes = classify(X[14:], all_networks(n_features, hidden, 2)[train == 1], hidden, 2).mean(
         axis=0
     )

@@ -45,8 +45,8 @@ def test_z_stays_standard_up_to_the_widest_spread(spread):
 
 
 def test_passes_are_pooled_by_their_length_whatever_they_found():
-    low = Tally(np.array([[3.0]]), np.log([30.0]), None)
-    high = Tally(np.array([[2.0]]), np.log([4.0]), None)
+    low = Tally(np.array([[3.0]]), np.log([30.0]), np.zeros(1), None)
+    high = Tally(np.array([[2.0]]), np.log([4.0]), np.zeros(1), None)
     high.absorb(low, 0.25)
     assert np.exp(high.log_estimates(False)) == pytest.approx(0.25 * 0.1 + 0.75 * 0.5)
 

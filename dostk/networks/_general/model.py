@@ -92,6 +92,12 @@ class GeneralModel(BinnedModel):
     def walkers(self, states: Array, approximate: bool = False) -> Walkers:
         return kernels.Walkers(self, states)
 
+    def levels_of(self, states: Array) -> Array:
+        """Setting up sixteen walkers takes far longer than counting one network's errors."""
+        if self.data.quantity == "errors":
+            return self.variables.level_of(self.energy(states).astype(np.int32))
+        return super().levels_of(states)
+
     def fast_paths(self, wanted: Array) -> list[Path]:
         return row_paths(self.data, wanted)
 

@@ -4,6 +4,7 @@ import copy
 import math
 
 import numpy as np
+from scipy.special import softmax
 
 from dostk._density.diagnostics import (
     Diagnostic,
@@ -13,17 +14,21 @@ from dostk._density.diagnostics import (
     UnreachedLevels,
     UnreachedRange,
 )
+from dostk._density.hysteresis import Loop, Rough
+from dostk._density.log_arrays import log_sum
 from dostk._density.measurement import N_BEST_STATES, Measurement
 from dostk._density.populations import MOST_SPREAD
 from dostk._runtime.parallel import Workers
 from dostk._simd.arrays import Array
-from dostk.sampling._annealing.findings import Assessment, Findings, Goal, assess
+from dostk.sampling._annealing.findings import Assessment, Findings, Goal, assess, curve_of
 from dostk.sampling._annealing.lengthening import Annealing, AnnealingState
 from dostk.sampling._annealing.passes import Leg
 from dostk.sampling._annealing.path import Path
+from dostk.sampling._annealing.populations import capped_logs
 from dostk.sampling._annealing.tally import Tally, Weighed
 from dostk.sampling._schedule import rank_levels
 from dostk.sampling._settings import Settings
+from dostk.sampling._tolerance import Errors
 
 # The next path takes over if a rounded energy miscounts this fraction of the records, or if
 # segments of this many sweeps lead to no solution.
@@ -58,7 +63,7 @@ class LevelAnnealing(Annealing[Findings]):
         return np.concatenate([given, met]), np.r_[levels, self.space.levels_of(met)]
 
     def assess(self, findings: Findings) -> Assessment:
-        return assess(findings.tally, self.goal, self.known()[1], not self.path.solutions_only)
+        return assess(findings, self.goal, self.known()[1], not self.path.solutions_only)
 
     def has_outgrown(self) -> bool:
         parts = self.state.running.tally.parts
@@ -87,9 +92,29 @@ class LevelAnnealing(Annealing[Findings]):
             state.running.add(stage, self.space.levels, self.folded_ranks, state.current.seed)
         state.outliers.add(stage.record.trace)
 
-    def _judge(self, findings: Findings) -> tuple[float, float]:
+    def _judge(self, findings: Findings) -> tuple[float, Errors]:
         assessment = self.assess(findings)
-        return assessment.spread, assessment.error
+        return assessment.spread, assessment.errors
+
+    def _estimate(self, findings: Findings) -> tuple[str, float, float]:
+        result, _, judged, *_ = self.assess(findings)
+        level = np.argmax(judged & (result.log_probability > -np.inf), keepdims=True)
+        name = f"ln P({self.space.levels.name(level)})"
+        return name, result.log_probability[level].item(), result.se[level].item()
+
+    def _rough(self, loop: Loop) -> Rough | None:
+        estimates = self.state.running.tally.log_estimates(self.symmetric)
+        if estimates.max() == -np.inf:
+            return None
+        if self.path.solutions_only:
+            # They are a part of the last Z, which the tally has measured with capped weights.
+            counted, weighed = estimates[0], capped_logs(loop.cooled[-1])
+            parts = len(counted) * (softmax(counted) - softmax(weighed))
+            parts += log_sum(counted) - log_sum(weighed)
+            loop = Loop(np.ones(1), loop.cooled[-1:] + parts, loop.heated[-1:] + parts)
+        elif self.symmetric:
+            loop = loop.mirrored(len(estimates) - 1)
+        return Rough(loop, *curve_of(estimates))
 
     def _successor(self, spread: float) -> Path | None:
         path, tally, last = self.path, self.state.running.tally, self.state.current
@@ -139,6 +164,7 @@ def measure(job: LevelAnnealing, resumed_from: int) -> Measurement:
         floors=floors,
         errs_low=True,
         deviations=result.deviations,
+        lagging=job.is_rough,
         parts=parts,
         observed=findings.tally.observed,
         n_seen=n_seen,
@@ -165,11 +191,13 @@ def _diagnose(job: LevelAnnealing, assessment: Assessment, best_level: int) -> l
     def name(marks: Array) -> str:
         return job.space.levels.name(np.flatnonzero(marks))
 
-    (log_probability, se, spread, _), proven, judged, open_edges, _ = assessment
+    (log_probability, se, spread, _), proven, judged, open_edges, *_ = assessment
     diagnostics: list[Diagnostic] = []
     if not (judged & job.goal.wanted).any():
         return [UnreachedRange(job.space.levels.name(np.array([best_level])))]
-    if (imprecise := judged & (se > job.tol) & np.isfinite(se)).any():
+    if (
+        imprecise := judged & (se > job.tolerance.allowed(log_probability)) & np.isfinite(se)
+    ).any():
         diagnostics.append(ImpreciseLevels(name(imprecise), se[imprecise].max()))
     if (disputed := judged & np.isinf(se)).any():
         diagnostics.append(PopulationsDisagree(name(disputed), spread[disputed].max()))

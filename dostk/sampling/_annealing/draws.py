@@ -52,7 +52,9 @@ class Redraw(Source):
 
         n_segments, asked = sum(map(len, ladder.planned)) or 1, self.counts > 0
         per_chain = n_segments * (ladder.length * path.rung_steps * path.step_cost + STAGE_OVERHEAD)
-        self.enough_chains = min(CHAINS_PER_DRAW * int(counts.max()), CHAIN_WORK // per_chain)
+        # Related draws will do for a mean, whose error allows for that.
+        work = CHAIN_WORK if order.quotas is None else min(CHAIN_WORK, fit.n_steps * path.step_cost)
+        self.enough_chains = min(CHAINS_PER_DRAW * int(counts.max()), work // per_chain)
         room = MOST_BYTES // (path.working_bytes + 2 * space.state_bytes)
         n_groups = min(min(self.enough_chains, room) // path.group_size + 1, MOST_GROUPS)
         fit_groups = fit.settings.n_populations * path.population_size // path.group_size
@@ -61,6 +63,9 @@ class Redraw(Source):
         records = np.max(LOOKS_PER_DRAW * counts[asked] / np.maximum(fractions, 1e-9))
         chains = max(self.n_groups * path.group_size, self.enough_chains)
         self.n_looks = min(math.ceil(records / chains / n_segments), ladder.length)
+        # If one level is wanted, the chains stay at the end of their way until they have shown it.
+        n_held = LOOKS_PER_DRAW * counts.max() // (chains * self.n_looks) * (asked.sum() == 1)
+        self.n_held, self.rough = int(min(n_held, n_segments)), ladder.rough
         self._begin_pass()
 
     def advance(self, most: int, show: Show) -> int:
@@ -79,8 +84,12 @@ class Redraw(Source):
 
     def _begin_pass(self) -> None:
         seed, ladder = int(self.rng.integers(2**62)), self.ladder
-        state = PassState.start(seed, self.n_groups, ladder.length, self.n_looks, ladder.planned)
-        self._pass = Pass(self.path, self._legs(), state, self.workers, self._collect)
+        state = PassState.start(
+            seed, self.n_groups, ladder.length, self.n_looks, ladder.planned, False
+        )
+        self._pass = Pass(
+            self.path, self._legs(), state, self.workers, self._collect, ladder.rough, self.n_held
+        )
 
     def _legs(self) -> list[Leg]:
         one_way = self.space.symmetric or self.path.solutions_only

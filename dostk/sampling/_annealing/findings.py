@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.special import softmax
 
 from dostk._density.floors import NO_FLOORS, Floors
+from dostk._density.hysteresis import Curve, Rough, bracket
 from dostk._density.levels import Levels
 from dostk._density.log_arrays import log_sum
 from dostk._density.measurement import N_BEST_STATES
@@ -18,6 +20,7 @@ from dostk.sampling._annealing.tally import Tally, Weighed
 from dostk.sampling._observing import Observer
 from dostk.sampling._schedule import rank_levels
 from dostk.sampling._space import Space
+from dostk.sampling._tolerance import UNKNOWN, Errors
 
 NO_RANK = 2**31
 # An empty level beyond the outermost one is believed only if chains reach that one often. They do
@@ -35,7 +38,7 @@ class Goal(NamedTuple):
     observer: Observer | None = None
 
 
-@stored("AnnealedFindings", "tally best rank")
+@stored("AnnealedFindings", "tally best rank rough")
 @dataclass(eq=False)
 class Findings:
     """What the passes that count have seen."""
@@ -43,6 +46,7 @@ class Findings:
     tally: Tally
     best: Reservoir | None = None  # of the best-ranked level among the states shown
     rank: int = NO_RANK
+    rough: list[Rough] | None = None  # as in lengthening.py
 
     def add(self, stage: Weighed, levels: Levels, ranks: Array, seed: int) -> None:
         self.tally.add(stage, levels)
@@ -90,17 +94,44 @@ class Assessment(NamedTuple):
     judged: Array
     open_edges: Array  # marks outermost levels that were reached too rarely to rule out more
     spread: float  # the worst, on a scale where MOST_SPREAD is just enough
+    is_whole: bool  # whether no wanted level is likely to be missing
 
     @property
-    def error(self) -> float:
-        return float(self.consensus.se[self.judged].max()) if self.spread <= MOST_SPREAD else np.inf
+    def errors(self) -> Errors:
+        result, judged = self.consensus, self.judged
+        return (
+            Errors(result.se[judged], result.log_probability[judged]) if self.is_whole else UNKNOWN
+        )
 
 
-def assess(tally: Tally, goal: Goal, known_levels: Array, normalise: bool) -> Assessment:
+def curve_of(estimates: Array) -> Curve:
+    """Return the levels that were found, and the mean of the populations on each."""
+    means = log_sum(estimates, axis=1) - np.log(estimates.shape[1])
+    return np.flatnonzero(means > -np.inf), means[means > -np.inf]
+
+
+def _bracket(estimates: Array, passes: list[Rough], normalise: bool) -> Consensus:
+    (n_levels, n), curve = estimates.shape, curve_of(estimates)
+    unknown = np.full((3, n_levels), np.inf)
+    result = Consensus(-unknown[0], unknown[1], unknown[2], np.zeros((n_levels, n + 1), np.float32))
+    if len(found := curve[0]):
+        lines = bracket(curve, softmax(estimates[found], axis=1), passes, normalise)
+        for whole, part in zip(result, lines, strict=True):
+            whole[found] = part
+    return result._replace(spread=np.maximum(result.spread, spread_of(estimates)))
+
+
+def assess(findings: Findings, goal: Goal, known_levels: Array, normalise: bool) -> Assessment:
     space, wanted, _, floors, _ = goal
     symmetric, ranks = space.symmetric, rank_levels(wanted)
-    estimates = tally.log_estimates(symmetric)
-    result = consensus(estimates, normalise)
+    estimates, rough = findings.tally.log_estimates(symmetric), findings.rough
+    if rough is None:
+        variances = findings.tally.variances
+        if symmetric:  # only the lower half was annealed
+            variances = np.maximum(variances, variances[::-1])
+        result = consensus(estimates, normalise, variances)
+    else:
+        result = _bracket(estimates, rough, normalise)
     found, beyond = result.log_probability > -np.inf, floors.beyond(result.log_probability, 1)
     proven = np.isin(np.arange(len(wanted)), known_levels)
     proven = (proven | proven[::-1] * symmetric) & wanted & ~beyond
@@ -121,4 +152,6 @@ def assess(tally: Tally, goal: Goal, known_levels: Array, normalise: bool) -> As
             scatter = float(spread_of(ratios[None])[0])
             open_edges[edge] = scatter > MOST_EDGE_SPREAD
             spread = max(spread, scatter * MOST_SPREAD / MOST_EDGE_SPREAD)
-    return Assessment(result, proven, judged, open_edges, spread)
+    # The spread is infinite on a level that most populations have missed.
+    is_whole = spread <= MOST_SPREAD if rough is None else spread < np.inf and not open_edges.any()
+    return Assessment(result, proven, judged, open_edges, spread, bool(is_whole))

@@ -1,29 +1,34 @@
-"""Pass after pass, each longer than the last, until the populations agree to within ``tol``.
+"""Pass after pass, each longer than the last, until the errors are within the tolerance.
 
-The lengths do not depend on ``tol``, the budget or the clock, which only say where to stop. So a
-stopped run can be taken further, and it ends as if it had never stopped.
+With an ``rtol``, passes are *rough* for as long as the populations disagree: they heat back, and so
+have an error bar all the same. Otherwise the passes do not depend on the tolerance, the budget or
+the clock, which only say where to stop. So a stopped run can be taken further, and it ends as if it
+had never stopped.
 """
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Generic, Protocol, Self, TypeVar
 
 import numpy as np
 
-from dostk._density.diagnostics import Diagnostic, NextPassTooLong
+from dostk._density.diagnostics import Diagnostic, NextPassTooLong, ReachedTolerance
+from dostk._density.hysteresis import Loop, Rough
 from dostk._density.populations import MOST_SPREAD
 from dostk._io.schema import stored
 from dostk._runtime.parallel import Workers
 from dostk._simd.arrays import Array
 from dostk.sampling._annealing import ladder
 from dostk.sampling._annealing.findings import Outliers
+from dostk.sampling._annealing.forecast import Forecast
 from dostk.sampling._annealing.passes import Leg, Pass, PassState
 from dostk.sampling._annealing.path import Path
 from dostk.sampling._annealing.tally import Weighed
 from dostk.sampling._settings import Settings
+from dostk.sampling._tolerance import UNKNOWN, Checks, Errors, rounded_up
 
-# A segment of the first pass has this many rungs, or two sweeps.
+# A segment of the first pass has this many rungs, there and back, or two sweeps each way.
 FIRST_LENGTH, N_LOOKS = 4, 8
 # A pass aims at this spread. While the spread is larger, it falls as the root of the length.
 AIMED_SPREAD = 0.8 * MOST_SPREAD
@@ -33,9 +38,13 @@ MOST_GROWTH = {10**11: 8, 10**13: 4, math.inf: 2}
 # A pass that is this much longer replaces the earlier ones. Otherwise it adds to them, and is at
 # least this fraction of their length together.
 REPLACING_GROWTH, LEAST_ADDED = 2.0, 0.5
+ROUGH_GROWTH = 3
 
 
 class Poolable(Protocol):
+    # None unless it is rough. Once it is whole: this pass, and any before it.
+    rough: list[Rough] | None
+
     def absorb(self, earlier: Self, fraction: float) -> None:
         """Make each estimate a weighted mean, of which the ``earlier`` one is this fraction."""
 
@@ -46,7 +55,7 @@ F = TypeVar("F", bound=Poolable)  # the findings of a pass
 @stored(
     "AnnealingState",
     "seed path current running outliers finished n_passes n_steps promised_steps pooled_length",
-    "agreed_length least_length error least_earlier_error",
+    "agreed_length least_length shorter checks",
 )
 @dataclass(eq=False)
 class AnnealingState(Generic[F]):
@@ -63,12 +72,12 @@ class AnnealingState(Generic[F]):
     promised_steps: int = 0  # the steps that the current pass was expected to end at
     pooled_length: int = 0  # of the segments of the passes in ``finished``, together
     agreed_length: int = 0  # the first at which the populations agreed, or 0
-    least_length: int = 0  # that of the path before this one, which was not enough
-    error: float = math.inf
-    least_earlier_error: float = math.inf
+    least_length: int = 0  # that of the path before this one, while ``finished`` is from there
+    shorter: Rough | None = None  # the last rough pass on this path
+    checks: Checks = field(default_factory=Checks)
 
 
-@stored("Ladder", "path planned length log_probability visit_fractions")
+@stored("Ladder", "path planned length log_probability visit_fractions rough")
 @dataclass(frozen=True, eq=False)
 class Ladder:
     """What a fit keeps of its passes, so that drawing states need not find it again."""
@@ -78,12 +87,13 @@ class Ladder:
     length: int
     log_probability: Array  # by level, as is the next
     visit_fractions: Array  # of the records of a pass
+    rough: bool  # whether the populations were still far apart
 
 
-def first_pass(path: Path, n_populations: int, seed: int) -> PassState:
+def first_pass(path: Path, n_populations: int, seed: int, heats: bool) -> PassState:
     n_groups = n_populations * path.population_size // path.group_size
-    length = max(FIRST_LENGTH, 2 * path.rungs_per_sweep)
-    return PassState.start(seed, n_groups, length, 1, [np.zeros((0, 2))] * 2)
+    length = max(FIRST_LENGTH // (1 + heats), 2 * path.rungs_per_sweep)
+    return PassState.start(seed, n_groups, length, 1, [np.zeros((0, 2))] * 2, heats)
 
 
 class Annealing(ABC, Generic[F]):
@@ -98,12 +108,15 @@ class Annealing(ABC, Generic[F]):
     ) -> None:
         """``paths`` are in order of preference. ``state`` is a checkpoint, or a new run's seed."""
         self.paths, self.workers, self.budget = paths, workers, settings.budget
-        self.tol, self.max_steps = self.budget.tol, self.budget.max_steps
+        self.tolerance, self.max_steps = self.budget.tolerance, self.budget.max_steps
         self.n_populations = settings.n_populations
         if isinstance(state, int):
-            self.path, first = paths[0], first_pass(paths[0], self.n_populations, state)
-            state = AnnealingState(state, paths[0].name, first, self._blank(), Outliers.none())
-        self.state = state
+            self.path = paths[0]
+            first = first_pass(self.path, self.n_populations, state, self.tolerance.rtol > 0)
+            running = self._blank_for(first)
+            state = AnnealingState(state, self.path.name, first, running, Outliers.none())
+        self.state, self._forecast = state, Forecast(self.budget, state.n_steps)
+        self._headline: tuple[F | None, str] = None, ""
         self._take_up_pass()
 
     @abstractmethod
@@ -117,8 +130,16 @@ class Annealing(ABC, Generic[F]):
     def _collect(self, stage: Weighed, counts: bool) -> None: ...
 
     @abstractmethod
-    def _judge(self, findings: F) -> tuple[float, float]:
-        """Return the widest spread of the populations, and the largest error that must meet tol."""
+    def _judge(self, findings: F) -> tuple[float, Errors]:
+        """Return the widest spread of the populations, and the errors that must be small."""
+
+    @abstractmethod
+    def _estimate(self, findings: F) -> tuple[str, float, float]:
+        """Return the name, value and error of the deepest quantity."""
+
+    @abstractmethod
+    def _rough(self, loop: Loop) -> Rough | None:
+        """Describe the rough pass that has just ended, unless it has found nothing."""
 
     def _successor(self, spread: float) -> Path | None:
         """Return the path to go on with, if this one has proved unfit."""
@@ -134,23 +155,37 @@ class Annealing(ABC, Generic[F]):
 
     @property
     def converged(self) -> bool:
-        return self.state.error <= self.tol
+        return self.state.checks.are_met(self.tolerance)
 
     @property
     def findings(self) -> F:
         """Those of the last whole pass, if there is one."""
         return self.state.finished or self.state.running
 
+    @property
+    def is_rough(self) -> bool:
+        """Say whether the findings are from populations that lagged far behind equilibrium."""
+        return self.findings.rough is not None and not self.state.agreed_length
+
     def ladder(self, log_probability: Array, visit_fractions: Array) -> Ladder:
         state = self.state
         length = state.agreed_length or state.pooled_length or state.current.length
-        return Ladder(state.path, state.current.planned, length, log_probability, visit_fractions)
+        return Ladder(
+            state.path,
+            state.current.planned,
+            length,
+            log_probability,
+            visit_fractions,
+            self.is_rough,
+        )
 
     def reasons_to_stop(self, wanted: Array | None = None) -> list[Diagnostic]:
         """Return none if it has converged."""
         spent: list[Diagnostic] = [self.budget.spent(self.n_steps, self.is_finished(), wanted)]
         if self.state.promised_steps > self.max_steps:
             spent.append(NextPassTooLong(self.state.promised_steps))
+        if (rtol := self.tolerance.least_rtol(self.state.checks.latest)) < 1:
+            spent.append(ReachedTolerance(rounded_up(rtol)))
         return [] if self.converged else spent
 
     def is_finished(self) -> bool:
@@ -164,14 +199,23 @@ class Annealing(ABC, Generic[F]):
         return max(self.n_steps, self.state.promised_steps if self.state.current.seen else 0)
 
     def report(self) -> tuple[float, str]:
-        state = self.state
-        error = f"{state.error:.3f}" if state.error < math.inf else "unknown"
-        note = f"pass {state.n_passes + 1}; error {error}, tol {self.tol:g}"
-        return 1.0 if self.converged else state.current.fraction_done, note
+        state, n_steps = self.state, self.n_steps
+        n_checked = n_steps - state.current.n_rungs * self._pass.rung_steps
+        n_promised = n_checked + state.current.n_planned_rungs * self._pass.rung_steps
+        needed = self._forecast.steps_to_finish(state.checks.latest, n_checked, n_promised)
+        if state.finished and self._headline[0] is not state.finished:
+            name, value, se = self._estimate(state.finished)
+            error = f" ± {se:.2g}" if se < math.inf else ", error unknown"
+            self._headline = state.finished, f"; {name} = {value:.1f}{error}"
+        if self.converged:
+            return 1.0, f"pass {state.n_passes}{self._headline[1]}"
+        left = self._forecast.time_left(n_steps, needed)
+        sure = "about" if state.checks.latest.se.max() < math.inf else "at least"
+        return n_steps / needed, f"pass {state.n_passes + 1}{self._headline[1]}; {sure} {left} left"
 
     def advance(self, most: int) -> int:
         state, done = self.state, 0
-        state.least_earlier_error = min(state.least_earlier_error, state.error)
+        state.checks.passed = True
         while done < most and not (done and self.is_finished()):
             stage = self._pass.stage_length * self._pass.rung_steps
             affordable = max((self.max_steps - state.n_steps) // stage, 1)
@@ -181,54 +225,79 @@ class Annealing(ABC, Generic[F]):
                 self._outgrown = self.has_outgrown()
             if state.current.whole and not self._outgrown:
                 self._end_pass()
+                if not self.is_finished():
+                    errors = state.checks.latest
+                    self._forecast.warn_if_hopeless(errors, state.n_steps, state.promised_steps)
                 break
         return done
 
     def _take_up_pass(self) -> None:
         state = self.state
         self.path = next(path for path in self.paths if path.name == state.path)
-        self._pass = Pass(self.path, self._legs(), state.current, self.workers, self._collect)
+        legs, current = self._legs(), state.current
+        self._pass = Pass(self.path, legs, current, self.workers, self._collect, current.heats)
         self._outgrown = not state.current.groups and self.has_outgrown()
+
+    def _blank_for(self, new: PassState, pooled_with: F | None = None) -> F:
+        findings = self._blank(pooled_with)
+        findings.rough = [] if new.heats else None
+        return findings
 
     def _end_pass(self) -> None:
         state, last = self.state, self.state.current
         state.n_passes += 1
+        if last.heats and (own := self._rough(self._pass.loop())):
+            state.running.rough, state.shorter = [own, *filter(None, [state.shorter])], own
         if state.pooled_length and state.finished:
             fraction = state.pooled_length / (state.pooled_length + last.length)
             state.running.absorb(state.finished, fraction)
         state.pooled_length += last.length
-        seed = int(np.random.default_rng([last.seed, 2]).integers(2**62))
-        spread, error = self._judge(state.running)
-        if self.path is not self.paths[-1] and (successor := self._successor(spread)):
-            state.finished = state.running if successor.solutions_only else None
-            self.path, state.path = successor, successor.name
-            state.current = first_pass(successor, self.n_populations, seed)
-            state.n_passes = state.pooled_length = state.agreed_length = 0
-            state.least_length, state.error = last.length * successor.solutions_only, math.inf
-            state.running = self._blank()
-            self._take_up_pass()
-            return
-        if state.n_passes > 1 or state.finished is None:  # another path's pass beats a first one
-            state.finished = state.running
+        spread, errors = self._judge(state.running)
+        errors, length = UNKNOWN if state.n_passes == 1 else errors, self._next_length(spread)
+        # What an earlier path has found stands until this one does better.
+        better = errors.se.max() <= state.checks.latest.se.max() or not last.heats
+        if (better and state.n_passes > 1) or not (state.least_length and state.finished):
+            state.finished, state.least_length = state.running, 0
+            state.checks.add(errors, self.tolerance)
         if spread <= MOST_SPREAD and state.n_passes > 1:
             state.agreed_length = state.agreed_length or last.length
-        state.error = math.inf if state.n_passes == 1 else error
-        length = self._next_length(spread)
-        if length >= REPLACING_GROWTH * state.pooled_length:
-            state.pooled_length = 0
-        state.running = self._blank(state.running if state.pooled_length else None)
-        by_level = not (self.path.solutions_only or self.path.continuous)
-        planned = ladder.plan(last.seen, by_level)
-        state.current = PassState.start(seed, last.n_groups, length, N_LOOKS, planned)
-        state.promised_steps = (
-            state.n_steps + sum(map(len, planned)) * length * self._pass.rung_steps
-        )
+
+        seed = int(np.random.default_rng([last.seed, 2]).integers(2**62))
+        if self.path is not self.paths[-1] and (successor := self._successor(spread)):
+            self._change_path(successor, seed)
+        else:
+            if last.heats or length >= REPLACING_GROWTH * state.pooled_length:
+                state.pooled_length = 0
+            planned = ladder.plan(last.seen, not (self.path.solutions_only or self.path.continuous))
+            heats = last.heats and (spread > AIMED_SPREAD or state.n_passes == 1)
+            state.current = PassState.start(seed, last.n_groups, length, N_LOOKS, planned, heats)
+            n_steps = state.current.n_planned_rungs * self._pass.rung_steps
+            state.promised_steps = state.n_steps + n_steps
+        pooled_with = state.running if state.pooled_length else None
+        state.running = self._blank_for(state.current, pooled_with)
         self._take_up_pass()
+
+    def _change_path(self, path: Path, seed: int) -> None:
+        state = self.state
+        state.least_length = state.current.length
+        if not path.solutions_only:  # the last path has miscounted, or found nothing
+            state.finished, state.least_length = None, 0
+            state.checks.withdraw_latest()
+        self.path, state.path, state.shorter = path, path.name, None
+        state.current = first_pass(path, self.n_populations, seed, self.tolerance.rtol > 0)
+        state.n_passes = state.pooled_length = state.agreed_length = 0
+
+    def _most_growth(self, n_rungs: float) -> int:
+        work = n_rungs * self._pass.rung_steps * self.path.step_cost
+        return next(growth for limit, growth in MOST_GROWTH.items() if work <= limit)
 
     def _next_length(self, spread: float) -> int:
         state, last = self.state, self.state.current
-        work = sum(map(len, last.seen)) * last.length * self._pass.rung_steps * self.path.step_cost
-        most = next(growth for limit, growth in MOST_GROWTH.items() if work <= limit)
+        most = self._most_growth(last.n_rungs)
+        if last.heats:
+            # The first pass may have had any number of segments.
+            length = max(last.length, last.n_rungs / (2 * ladder.N_SEGMENTS))
+            return math.ceil(min(ROUGH_GROWTH, most) * length)
         needed = state.pooled_length * min((spread / AIMED_SPREAD) ** 2, most)
         if state.n_passes == 1:
             needed = max(needed, 4 * last.length, 2 * state.least_length)

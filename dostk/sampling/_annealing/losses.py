@@ -6,16 +6,17 @@ visits that it should get there. The records themselves are kept, since there ar
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
 from scipy.special import logsumexp
 
 from dostk._density.diagnostics import Diagnostic
+from dostk._density.hysteresis import Loop, Rough
 from dostk._density.measurement import N_BEST_STATES
 from dostk._density.thermodynamics import Spectrum
-from dostk._density.volumes import Sample, learning_coefficient, spectrum_of
+from dostk._density.volumes import Sample, learning_coefficient, lines_of, spectrum_of
 from dostk._io.schema import stored
 from dostk._runtime.parallel import Workers
 from dostk._simd.arrays import Array
@@ -25,6 +26,7 @@ from dostk.sampling._annealing.path import Path
 from dostk.sampling._annealing.reservoir import Reservoir
 from dostk.sampling._annealing.tally import Weighed
 from dostk.sampling._settings import Settings
+from dostk.sampling._tolerance import Errors
 
 MOST_RECORDS = 2**18  # of a pass; a longer one skips rungs
 # Rungs are weighed together in so many blocks, and their total is interpolated between knots.
@@ -36,7 +38,7 @@ NEARLY_COLDEST = 0.8
 POLISHING_WORK, SLOPE_PER_TOL = 7 * 10**11, 0.015
 
 
-@stored("AnnealedLosses", "table n_rows n_rungs earlier best")
+@stored("AnnealedLosses", "table n_rows n_rungs earlier best rough")
 @dataclass(eq=False)
 class LossFindings:
     """A row of the table is a rung: beta, its worth, each chain's loss, and each log weight."""
@@ -48,6 +50,7 @@ class LossFindings:
         default_factory=list
     )  # pooled passes: (table, fraction)
     best: Reservoir | None = None  # a Reservoir of the coldest states
+    rough: list[Rough] | None = None  # as in lengthening.py
 
     def add(self, stage: Weighed, every: int) -> None:
         columns = stage.betas, np.full(len(stage.betas), min(stage.worth * every, 1))
@@ -113,13 +116,13 @@ class LossAnnealing(Annealing[LossFindings]):
         path: Path,
         unit: float,
         draws: Array,
-        error_of: Callable[[Spectrum], float],
+        errors_of: Callable[[Spectrum], Errors],
         state: AnnealingState[LossFindings] | int,
         workers: Workers,
         settings: Settings,
     ) -> None:
-        """``draws`` are losses of the prior, and ``error_of`` gives what must meet ``tol``."""
-        self.unit, self.draws, self.error_of = unit, draws, error_of
+        """``draws`` are losses of the prior, and ``errors_of`` gives those that must be small."""
+        self.unit, self.draws, self.errors_of = unit, draws, errors_of
         super().__init__([path], state, workers, settings)
 
     def spectrum(self, findings: LossFindings) -> tuple[Spectrum, float]:
@@ -128,9 +131,21 @@ class LossAnnealing(Annealing[LossFindings]):
         coldest = (
             self.path.coldest if whole else findings.table[: findings.n_rows, 0].max(initial=0)
         )
+        sample, reach = self._sample(findings), coldest / self.unit
+        return spectrum_of(sample, self.n_populations, reach, findings.rough)
+
+    def _sample(self, findings: LossFindings) -> Sample:
         sample = weigh(findings.tables(), self.draws / self.unit, self.n_populations)
-        sample = sample._replace(energies=sample.energies * self.unit)
-        return spectrum_of(sample, self.n_populations, coldest / self.unit)
+        return sample._replace(energies=sample.energies * self.unit)
+
+    def _estimate(self, findings: LossFindings) -> tuple[str, float, float]:
+        spectrum = self.spectrum(findings)[0]
+        coldest = spectrum.thermodynamics(np.array(spectrum.reach[1]))
+        return "ln Z", coldest.log_partition, coldest.log_partition_se
+
+    def _rough(self, loop: Loop) -> Rough:
+        energies, _, _, entropy, _ = lines_of(self._sample(self.state.running), self.n_populations)
+        return Rough(replace(loop, betas=loop.betas / self.unit), energies, entropy)
 
     def _legs(self) -> list[Leg]:
         return [Leg(1, -np.inf)]
@@ -139,6 +154,8 @@ class LossAnnealing(Annealing[LossFindings]):
         return LossFindings(np.zeros((0, 2 + 2 * self.n_populations * self.path.population_size)))
 
     def _collect(self, stage: Weighed, counts: bool) -> None:
+        if not counts:
+            return
         findings, current = self.state.running, self.state.current
         n_rungs = len(current.planned[0]) * current.length
         findings.add(stage, n_rungs * stage.levels.shape[1] // MOST_RECORDS + 1)
@@ -148,15 +165,18 @@ class LossAnnealing(Annealing[LossFindings]):
             rng = np.random.default_rng([current.seed, findings.n_rungs])
             findings.best.offer(states, stage.weights[-1], np.arange(len(states)), rng)
 
-    def _judge(self, findings: LossFindings) -> tuple[float, float]:
+    def _judge(self, findings: LossFindings) -> tuple[float, Errors]:
         spectrum, spread = self.spectrum(findings)
-        error, slope = self.error_of(spectrum), learning_coefficient(spectrum, spectrum.reach[1])
-        if slope.levelled_off and self.n_steps * self.path.step_cost < POLISHING_WORK:
-            error = max(error, slope.se / (abs(slope.value) + 1) / SLOPE_PER_TOL)
-        return spread, error
+        errors, slope = self.errors_of(spectrum), learning_coefficient(spectrum, spectrum.reach[1])
+        quick = self.n_steps * self.path.step_cost < POLISHING_WORK
+        if slope.levelled_off and quick and not self.tolerance.rtol:
+            of_slope = slope.se / (abs(slope.value) + 1) / SLOPE_PER_TOL
+            errors = Errors(np.r_[errors.se, of_slope], np.r_[errors.log_probability, 0])
+        return spread, errors
 
     def reasons_to_stop(self, wanted: Array | None = None) -> list[Diagnostic]:
-        whole = (
-            self.state.n_passes > 1 and self.error_of(self.spectrum(self.findings)[0]) <= self.tol
-        )
-        return [] if whole else super().reasons_to_stop()
+        if self.state.n_passes > 1:
+            errors = self.errors_of(self.spectrum(self.findings)[0])
+            if self.tolerance.excess(errors) <= 1:
+                return []
+        return super().reasons_to_stop()

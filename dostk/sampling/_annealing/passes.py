@@ -1,7 +1,8 @@
 """One pass: all populations go from random states to the ends of the wanted levels, in step.
 
 The ladder of a pass is fixed beforehand, by the last pass, so it cannot bias the weights. Only
-the first pass, and any stretch beyond the plan, choose their steps as they go.
+the first pass, and any stretch beyond the plan, choose their steps as they go. In a *rough* pass,
+each leg then turns round, and heats its populations back to beta = 0 by the same steps.
 """
 
 from collections.abc import Callable
@@ -9,14 +10,23 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.special import softmax
 
 from dostk._density.floors import Floors
+from dostk._density.hysteresis import Loop
 from dostk._io.schema import stored
 from dostk._runtime.parallel import Workers
 from dostk._simd.arrays import Array
 from dostk.sampling._annealing import ladder
 from dostk.sampling._annealing.path import Mover, Path, Trace
-from dostk.sampling._annealing.populations import Group, Stage, advance, side_by_side
+from dostk.sampling._annealing.populations import (
+    Group,
+    Stage,
+    advance,
+    by_population,
+    capped,
+    side_by_side,
+)
 from dostk.sampling._annealing.tally import Weighed
 
 # A stage takes about this much work for each group, in units of step_cost: some 10 ms.
@@ -28,7 +38,7 @@ ARRIVED = 0.9
 COLD_BETA, MOST_CLIMBS = 12.0, 0.01
 # A path for solutions counts them once they have this fraction of the weight.
 COUNTABLE = 0.3
-MOST_SEGMENTS = 10_000
+MOST_SEGMENTS, MOST_LOOP_BETAS = 10_000, 100
 
 
 class Leg(NamedTuple):
@@ -45,7 +55,7 @@ class Leg(NamedTuple):
 @stored(
     "AnnealingPass",
     "seed n_groups length look_every planned seen groups counting whole",
-    "rung sums squares last_levels n_climbs",
+    "heats log_weights cooled variance rung sums squares last_levels n_climbs",
 )
 @dataclass(eq=False)
 class PassState:
@@ -56,8 +66,15 @@ class PassState:
     planned: list[Array]  # by leg: a row for each segment, as in ``ladder``
     seen: list[Array]  # by leg that has begun: likewise
     groups: list[Group]
+    heats: bool
+    # Like ``seen``: each chain's log weight at the start, and after each segment either way.
+    log_weights: list[Array]
     counting: bool = False
+    cooled: bool = False  # whether the present leg has reached its end
     whole: bool = False
+    variance: float = (
+        0.0  # of the populations' log weights, summed over the segments of the present leg
+    )
     # Of the present segment:
     rung: int = 0
     sums: Array | float = 0.0  # of the forces about their mean, by chain
@@ -67,14 +84,23 @@ class PassState:
 
     @classmethod
     def start(
-        cls, seed: int, n_groups: int, length: int, n_looks: int, planned: list[Array]
+        cls, seed: int, n_groups: int, length: int, n_looks: int, planned: list[Array], heats: bool
     ) -> Self:
-        return cls(seed, n_groups, length, -(-length // n_looks), planned, [], [])
+        return cls(seed, n_groups, length, -(-length // n_looks), planned, [], [], heats, [])
 
     @property
-    def fraction_done(self) -> float:
-        done = sum(map(len, self.seen)) + self.rung / self.length
-        return min(done / (sum(map(len, self.planned)) or 2 * ladder.N_SEGMENTS), 1.0)
+    def n_segments(self) -> int:
+        """Those that the present leg has made, either way."""
+        return len(self.log_weights[-1]) - 1
+
+    @property
+    def n_planned_rungs(self) -> int:
+        n_segments = sum(map(len, self.planned)) or 2 * ladder.N_SEGMENTS
+        return n_segments * self.length * (1 + self.heats)
+
+    @property
+    def n_rungs(self) -> int:
+        return sum(len(rows) - 1 for rows in self.log_weights) * self.length + self.rung
 
 
 class Pass:
@@ -87,7 +113,11 @@ class Pass:
         state: PassState,
         workers: Workers,
         collect: Callable[[Weighed, bool], None],
+        rough: bool,
+        n_held: int = 0,
     ) -> None:
+        """Unless a leg heats back, it ends with ``n_held`` segments at its last beta."""
+        self.rough, self.n_held = rough, n_held
         self.path, self.legs, self.state, self.collect = path, legs, state, collect
         self.workers, self._movers = workers, list[Mover | None]()
         self.rung_steps = path.rung_steps * path.group_size * state.n_groups  # of all chains
@@ -112,13 +142,30 @@ class Pass:
         state.groups, before = list(groups), state.rung
         for stage, *of_groups in zip(stages, *records, strict=True):
             record = side_by_side(of_groups)
-            self._note(record.trace, (end - start) / state.length)
-            weighed = Weighed.of(record, stage.betas[1:], self.path.solutions_only, worth)
+            record = capped(record, self.path.population_size) if self.rough else record
+            if not state.cooled:
+                self._note(record.trace, (end - start) / state.length)
+            state.rung += len(stage.betas) - 1
+            weighed = Weighed.of(
+                record, stage.betas[1:], self.path.solutions_only, worth, state.variance
+            )
             self.collect(weighed, state.counting)
         n_steps = (state.rung - before) * self.rung_steps
         if state.rung == state.length:
             self._end_segment(end, weighed)
         return len(stages), n_steps
+
+    def loop(self) -> Loop:
+        """Return what a whole pass has measured both ways."""
+        parts, state = [], self.state
+        for leg, seen, chains in zip(self.legs, state.seen, state.log_weights, strict=True):
+            rows = by_population(chains, self.path.population_size)
+            kept = np.unique(np.linspace(0, len(seen), MOST_LOOP_BETAS).astype(int))
+            betas = leg.sign * np.r_[0, seen[:, ladder.END]][kept]
+            parts.append((betas, rows[kept], rows[-1 - kept] - rows[-1] + rows[0]))
+        betas, cooled, heated = map(np.concatenate, zip(*parts, strict=True))
+        betas, order = np.unique(betas, return_index=True)
+        return Loop(betas, cooled[order], heated[order])
 
     def _note(self, trace: Trace, step: float) -> None:
         state, forces = self.state, trace.work / step
@@ -129,18 +176,28 @@ class Pass:
         state.n_climbs += int(np.count_nonzero(heights[1:] > heights[:-1]))
         if state.rung:
             state.n_climbs += int(np.count_nonzero(heights[0] > state.last_levels))
-        state.rung, state.last_levels = state.rung + len(forces), heights[-1]
+        state.last_levels = heights[-1]
 
     def _begin_leg(self) -> None:
         state = self.state
         rng = np.random.default_rng([state.seed, len(state.seen)])
         state.groups = [Group.start(self.path, rng) for _ in range(state.n_groups)]
         state.seen.append(np.zeros((0, 4)))
+        state.log_weights.append(self._log_weights()[None])
+        state.variance = 0.0
         state.counting, self._movers = not self.path.solutions_only, []
+
+    def _log_weights(self) -> Array:
+        return np.concatenate([group.log_weights for group in self.state.groups])
 
     def _segment(self) -> tuple[float, float, float]:
         """Return the present segment's first and last beta, and the worth of its records."""
         seen, planned = self.state.seen[-1], self.state.planned[len(self.state.seen) - 1]
+        if self.state.cooled and not self.state.heats:
+            return seen[-1, ladder.END], seen[-1, ladder.END], seen[-1, ladder.WORTH]
+        if self.state.cooled:
+            edges, place = np.r_[0, seen[:, ladder.END]], 2 * len(seen) - self.state.n_segments
+            return edges[place], edges[place - 1], 1.0
         start = seen[-1, ladder.END] if len(seen) else 0.0
         if len(seen) < len(planned):
             return start, planned[len(seen), ladder.END], planned[len(seen), ladder.WORTH]
@@ -151,7 +208,7 @@ class Pass:
 
     def _stages(self, count: int, start: float, end: float) -> list[Stage]:
         state, stages = self.state, []
-        sign, offset = self.legs[len(state.seen) - 1].sign, len(state.seen[-1]) * state.length
+        sign, offset = self.legs[len(state.seen) - 1].sign, state.n_segments * state.length
         for first in range(state.rung, state.length, self.stage_length)[:count]:
             stop = min(first + self.stage_length, state.length)
             betas = sign * (start + (end - start) / state.length * np.arange(first, stop + 1))
@@ -160,12 +217,27 @@ class Pass:
         return stages
 
     def _end_segment(self, beta: float, last: Weighed) -> None:
+        state = self.state
+        state.log_weights[-1] = np.vstack([state.log_weights[-1], self._log_weights()])
+        before, now = by_population(state.log_weights[-1][-2:], self.path.population_size)
+        # A population that has fallen far behind adds no more to the error.
+        state.variance += float(
+            np.cov(now - before, aweights=softmax(np.minimum(before, now)), ddof=0)
+        )
+        if not state.cooled and self._has_cooled(beta, last):
+            state.cooled, state.counting = True, state.counting and not state.heats
+        state.rung, state.sums, state.squares, state.n_climbs = 0, 0.0, 0.0, 0
+        n_after = len(state.seen[-1]) if state.heats else self.n_held
+        if state.cooled and state.n_segments == len(state.seen[-1]) + n_after:
+            state.groups, state.cooled, state.whole = [], False, len(state.seen) == len(self.legs)
+
+    def _has_cooled(self, beta: float, last: Weighed) -> bool:
+        """Take note of what a segment has seen, and say whether it was its leg's last."""
         state, leg = self.state, self.legs[len(self.state.seen) - 1]
         row = ladder.describe(beta, np.asarray(state.sums), state.squares, state.length)
         state.seen[-1] = np.vstack([state.seen[-1], row])
         n_moves = state.length * np.size(state.sums)
         frozen = beta >= COLD_BETA and state.n_climbs < MOST_CLIMBS * n_moves
-        state.rung, state.sums, state.squares, state.n_climbs = 0, 0.0, 0.0, 0
 
         weights = np.exp(last.record.log_weights - last.record.log_weights.max(1, keepdims=True))
         levels = last.record.trace.levels
@@ -178,5 +250,4 @@ class Pass:
             # ln Z + beta * <level> is the log probability of all the levels that are typical here.
             depth = last.log_partition + last.slope * np.average(levels, weights=last.weights)
             done = done or frozen or depth < leg.floor - 1
-        if done or beta >= self.path.coldest or len(state.seen[-1]) == MOST_SEGMENTS:
-            state.groups, state.whole = [], len(state.seen) == len(self.legs)
+        return bool(done or beta >= self.path.coldest or len(state.seen[-1]) == MOST_SEGMENTS)

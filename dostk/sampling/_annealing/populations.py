@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from dostk._density.log_arrays import log_sum
 from dostk._io.schema import stored
 from dostk._simd.arrays import Array
 from dostk._simd.streams import resample
@@ -84,6 +85,22 @@ def _resample(group: Group, size: int, turn: int) -> bool:
         log_weights[k] = tops[k] + np.log(totals[k] / size)
     group.states[...] = group.states[..., parents]
     return True
+
+
+def by_population(log_weights: Array, size: int) -> Array:
+    """Return each population's estimate of ln Z, from its chains along the last axis."""
+    return log_sum(log_weights.reshape(*log_weights.shape[:-1], -1, size), axis=-1) - np.log(size)
+
+
+def capped_logs(by_population: Array) -> Array:
+    return np.minimum(by_population, np.sort(by_population)[len(by_population) // 2])
+
+
+def capped(record: Record, size: int) -> Record:
+    """Let no population weigh more than the median one. Far apart, only one would count."""
+    means = by_population(record.log_weights[0], size)
+    surplus = means - capped_logs(means)
+    return record._replace(log_weights=record.log_weights - surplus.repeat(size))
 
 
 def side_by_side(records: list[Record]) -> Record:

@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 
 from dostk._density.diagnostics import (
+    HeatingWouldTell,
     OpenEdge,
     PopulationsDisagree,
     UnreachedLevels,
@@ -47,11 +48,13 @@ def run_annealing(request: Request, settings: Settings) -> Measurement:
     goal = Goal(model, request.wanted, np.concatenate(known), request.floors, model.observer)
     budget = settings.budget_at(max(paths[0].step_cost, model.step_cost * (len(paths) == 1)))
     settings = settings._replace(budget=budget)
-    key = partial(request.checkpoint_key, ("anneal", n_populations), settings.random_state)
+    shape = "anneal", n_populations, *budget.tolerance.key
+    key = partial(request.checkpoint_key, shape, settings.random_state)
     with Workers(budget.n_jobs, n_chains, paths, not model.holds_gil) as workers:
         make_job = partial(LevelAnnealing, goal, paths, workers=workers, settings=settings)
         measurement = measure(*budget.resume(make_job, seed, key, workers.remote))
     stuck = PopulationsDisagree, OpenEdge, UnreachedLevels
     if any(isinstance(each, stuck) for each in measurement.diagnostics):
-        return measurement.with_diagnostics(UnsuitedToAnnealing())
+        heating = [HeatingWouldTell()] * (not budget.tolerance.rtol)
+        return measurement.with_diagnostics(*heating, UnsuitedToAnnealing())
     return measurement

@@ -28,9 +28,12 @@ class Weighed(NamedTuple):
     worth: float  # by which the weights were multiplied
     record: Record
     betas: Array  # of the records
+    variance: float  # that the log weights of the populations have gathered so far
 
     @classmethod
-    def of(cls, record: Record, betas: Array, solutions_only: bool, worth: float) -> Self:
+    def of(
+        cls, record: Record, betas: Array, solutions_only: bool, worth: float, variance: float = 0.0
+    ) -> Self:
         levels, excess = record.trace.levels, record.trace.excess
         slope, log_weights = 0.0, record.log_weights
         if not solutions_only:
@@ -43,14 +46,15 @@ class Weighed(NamedTuple):
         weights = worth * np.exp(np.clip(log_weights, -300, 300))
         if solutions_only:
             levels, weights = np.maximum(levels, 0), weights * (levels >= 0)
-        return cls(levels, weights, slope, log_partition, worth, record, betas)
+        return cls(levels, weights, slope, log_partition, worth, record, betas, variance)
 
 
-@stored("AnnealedTally", "visits log_expected parts n_records n_miscounted observed")
+@stored("AnnealedTally", "visits log_expected variances parts n_records n_miscounted observed")
 @dataclass(eq=False)
 class Tally:
     visits: Array  # (n_levels, n_populations), weighted
     log_expected: Array  # by level: a population's visits, if the level held the whole volume
+    variances: Array  # by level: the mean of that of its stages
     parts: Array | None  # as in a Measurement
     n_records: int = 0
     n_miscounted: int = 0  # records at which a rounded U had another level in mind
@@ -60,7 +64,8 @@ class Tally:
     def blank(cls, levels: Levels, n_populations: int) -> Self:
         parts = np.zeros((levels.count, levels.n_parts, 2 + n_populations))
         visits = np.zeros((levels.count, n_populations))
-        return cls(visits, np.full(levels.count, -np.inf), parts if levels.n_parts else None)
+        log_expected, variances = np.full(levels.count, -np.inf), np.zeros(levels.count)
+        return cls(visits, log_expected, variances, parts if levels.n_parts else None)
 
     def add(self, stage: Weighed, levels: Levels) -> None:
         n_populations, (n_rungs, n_chains) = self.visits.shape[1], stage.levels.shape
@@ -71,6 +76,8 @@ class Tally:
         # Most levels lie so far from this stage that it adds nothing to them.
         near = np.flatnonzero(expected > self.log_expected - 40)
         self.log_expected[near] = np.logaddexp(self.log_expected[near], expected[near])
+        weights = np.exp(expected[near] - self.log_expected[near])
+        self.variances[near] += weights * (stage.variance - self.variances[near])
         self.n_records += stage.levels.size
         if stage.slope and trace.excess is not None:
             self.n_miscounted += int(np.count_nonzero(trace.excess))
@@ -98,6 +105,7 @@ class Tally:
         """
         factors = fraction * np.exp(np.minimum(self.log_expected - earlier.log_expected, 300))
         self.visits = (1 - fraction) * self.visits + factors[:, None] * earlier.visits
+        self.variances = (1 - fraction) ** 2 * self.variances + fraction**2 * earlier.variances
         if self.parts is not None and earlier.parts is not None:
             self.parts = (1 - fraction) * self.parts + factors[:, None, None] * earlier.parts
         if self.observed is not None and earlier.observed is not None:

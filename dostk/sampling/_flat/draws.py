@@ -22,6 +22,7 @@ from dostk.sampling._flat.state import AdaptiveState
 from dostk.sampling._flat.tuning import Tuning
 from dostk.sampling._flat.walk import TRIPS_TO_CONVERGE, AdaptiveWalk
 from dostk.sampling._model import Model
+from dostk.sampling._tolerance import Tolerance
 
 # The fraction of the time to spend on a level that is sampled alone, or evenly on many.
 TIME_ON_LEVELS = 0.3
@@ -54,7 +55,8 @@ class Equilibrium(Source):
         if learned:
             learned.hand_to(state, model, tuning)
         # Any finite error will do: what counts is the round trips behind it.
-        settling = self.budget._replace(auto_steps=fit.allowance(model.step_cost), tol=1e9)
+        steps = fit.allowance(model.step_cost)
+        settling = self.budget._replace(auto_steps=steps, tolerance=Tolerance(1e9))
         self.walk = AdaptiveWalk(model, tuning, state, workers, settling, proven=wanted)
         settling.run(self.walk)
         if self.walk.outgrown:

@@ -97,7 +97,8 @@ def diagnose(walk: AdaptiveWalk, estimate: Estimate, judged: Array) -> list[Diag
         diagnostics.append(UnreachedRange(name(np.flatnonzero(levels_with(judged)))))
     unreached = levels_with(walk.proven & (estimate.trips == 0)) & np.isinf(estimate.se_by_level)
     unreached &= wanted
-    imprecise = levels_with(judged & (estimate.se > walk.tol)) & wanted | unreached
+    allowed = walk.tolerance.allowed(estimate.log_probability)
+    imprecise = levels_with(judged & (estimate.se > allowed)) & wanted | unreached
     if imprecise.any():
         worst = math.inf if unreached.any() else estimate.se[judged].max()
         diagnostics.append(ImpreciseLevels(name(np.flatnonzero(imprecise)), worst))
@@ -114,17 +115,18 @@ def diagnose(walk: AdaptiveWalk, estimate: Estimate, judged: Array) -> list[Diag
 def _affordable(walk: AdaptiveWalk, estimate: Estimate, judged: Array) -> str:
     """Name the longest run of levels that are near ``tol`` even without all the walkers' time."""
     shape, levels = walk.state.wanted.shape, walk.model.levels
-    worst = np.where(judged, estimate.se, 0).reshape(shape).max(axis=1)
+    given, allowed = walk.tolerance.tol, walk.tolerance.allowed(estimate.log_probability)
+    worst = np.where(judged, estimate.se - (allowed - given), 0).reshape(shape).max(axis=1)
     found = np.flatnonzero(judged.reshape(shape).any(axis=1) & walk.state.wanted.any(axis=1))
-    for tol in (walk.tol, 0.1, 0.25, 0.5):
+    for tol in (given, 0.1, 0.25, 0.5):
         poor = np.flatnonzero(worst[found] > tol)
         run = max(
             np.split(found, np.union1d(poor, poor + 1)), key=lambda r: np.sum(worst[r] <= tol)
         )
-        if tol >= walk.tol and len(run) > 1:
+        if tol >= given and len(run) > 1:
             if len(run) == len(found):
-                return "" if tol == walk.tol else f"tol={tol:g}"
+                return "" if tol == given else f"tol={tol:g}"
             low, high = levels.middles[run[[0, -1]]]
-            looser = "" if tol == walk.tol else f" with tol={tol:g}"
+            looser = "" if tol == given else f" with tol={tol:g}"
             return f"energy_range=({low:g}, {high:g}){looser}"
     return ""

@@ -36,7 +36,7 @@ def run_adaptive(request: Request, settings: Settings) -> Measurement:
             return AdaptiveWalk(model, tuning, state, workers, budget, request.known)
 
         fresh = AdaptiveState.start(model, request.wanted, *shape, rng)
-        key = partial(request.checkpoint_key, shape, settings.random_state)
+        key = partial(request.checkpoint_key, shape + budget.tolerance.key, settings.random_state)
         walk, resumed = budget.resume(make_walk, fresh, key, workers.remote, request.first_slice)
     stopped: list[Diagnostic] = (
         [] if walk.converged else [budget.spent(walk.n_steps, walk.is_finished(), request.wanted)]

@@ -1,7 +1,6 @@
 """The state of an adaptive run, which is also its checkpoint, and what can be read from it."""
 
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -24,6 +23,7 @@ from dostk.sampling._lanes.block import Block, Tables
 from dostk.sampling._lanes.variables import CollectiveVariables
 from dostk.sampling._model import Model
 from dostk.sampling._schedule import rank_levels
+from dostk.sampling._tolerance import Checks
 
 # The first round has no bias. It is long enough to give the bulk error bars, whatever follows.
 UNBIASED_SWEEPS, LONGEST_UNBIASED = 96, 1024
@@ -32,7 +32,7 @@ UNBIASED_SWEEPS, LONGEST_UNBIASED = 96, 1024
 @stored(
     "AdaptiveState",
     "variables wanted blocks histogram bias outside approximate round_end round_length",
-    "n_partial_sweeps frozen_at next_review phase error least_earlier_error fallback",
+    "n_partial_sweeps frozen_at next_review phase checks fallback",
     "known searched_at n_searched_cells pool",
 )
 @dataclass(eq=False)
@@ -53,8 +53,7 @@ class AdaptiveState:
     frozen_at: int = 0  # when the tallies were last cleared
     next_review: int = 0
     phase: str = "learning"  # or "settling" into windows, or "measuring"
-    error: float = math.inf  # the largest standard error, at the end of a round of measuring
-    least_earlier_error: float = math.inf
+    checks: Checks = field(default_factory=Checks)  # at the ends of rounds of measuring
     fallback: Estimate | None = None  # from the longest stretch under an earlier bias
     pool: Pool | None = None  # from all stretches under earlier biases
     searched_at: int = 0

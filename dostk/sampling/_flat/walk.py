@@ -25,6 +25,7 @@ from dostk.sampling._flat.team import Team
 from dostk.sampling._flat.tuning import Tuning
 from dostk.sampling._flat.windows import exchange_interval, plan_windows
 from dostk.sampling._model import Model
+from dostk.sampling._tolerance import UNKNOWN, Errors
 
 # Round trips per lane, to every wanted level, before freezing and before an error is believed.
 TRIPS_TO_FREEZE = 0.5
@@ -62,7 +63,7 @@ class AdaptiveWalk:
         proven: Array | None = None,
     ) -> None:
         model = model.steering_by(state.variables)
-        self.model, self.tuning, self.state, self.tol = model, tuning, state, budget.tol
+        self.model, self.tuning, self.state, self.tolerance = model, tuning, state, budget.tolerance
         self.max_partial_sweeps = max(
             model.sweep.partial_sweeps_in(budget.max_steps // state.n_walkers), 1
         )
@@ -74,9 +75,8 @@ class AdaptiveWalk:
         self._shortest = max(int(LEAST_WORK / model.pacing_cost / steps), 16)
         self.team = Team(model, workers)
         self._tables = state.tables(self.model)
-        if state.error < math.inf and not self._has_travelled(self._rough()):
-            state.error = math.inf
-        self._latest_error = state.error
+        if not (state.checks.passed or self._has_travelled(self._rough())):
+            state.checks.withdraw_latest()
         self.outgrown = state.n_partial_sweeps == state.round_end and self.has_outgrown()
 
     @property
@@ -85,7 +85,7 @@ class AdaptiveWalk:
 
     @property
     def converged(self) -> bool:
-        return self.state.error <= self.tol
+        return self.state.checks.are_met(self.tolerance)
 
     @property
     def proven(self) -> Array:
@@ -124,16 +124,16 @@ class AdaptiveWalk:
             self._search_if_due()
             self.outgrown = self.has_outgrown()
             if state.phase == "measuring":
-                state.error = self._latest_error = self._largest_error()
+                state.checks.add(self._errors(), self.tolerance)
         return count
 
     def report(self) -> tuple[float, str]:
-        state, error = self.state, self._latest_error
-        if state.phase == "measuring" and error < math.inf:
-            return (self.tol / max(error, self.tol)) ** 2, f"error {error:.3f}, tol {self.tol:g}"
+        state, errors, tolerance = self.state, self.state.checks.latest, self.tolerance
+        if state.phase == "measuring" and (excess := tolerance.excess(errors)) < math.inf:
+            return max(excess, 1) ** -2, f"error {errors.se.max():.3f}, {tolerance}"
         lowest = np.flatnonzero(state.found_before)[:1] // state.variables.n_values
         reach = f" down to E = {self.model.levels.name(lowest)}" if len(lowest) else ""
-        return 0.0, f"{state.phase}{reach}; error unknown, tol {self.tol:g}"
+        return 0.0, f"{state.phase}{reach}; error unknown, {tolerance}"
 
     def judged(self, found: Array, log_probability: Array) -> Array:
         """Mark the cells that must converge, given those found and how rare they seem."""
@@ -175,23 +175,22 @@ class AdaptiveWalk:
         fewest = self.fewest_trips(count_trips(state.blocks, state.variables), state.found, rough)
         return fewest >= TRIPS_TO_CONVERGE * state.n_lanes
 
-    def _largest_error(self) -> float:
+    def _errors(self) -> Errors:
         state, rough = self.state, self._rough()
         if not self._has_travelled(rough):
-            return math.inf
+            return UNKNOWN
         estimate = state.estimate()
         judged = self.judged(state.found_before | (estimate.log_probability > -np.inf), rough)
         least = state.known.lower_bounds(len(rough), self.model)
         if np.any(
             (estimate.log_probability < least - ERRORS_BELOW_BOUND * estimate.se - 1e-9)[judged]
         ):
-            return math.inf
-        return float(estimate.se[judged].max())
+            return UNKNOWN
+        return Errors(estimate.se[judged], estimate.log_probability[judged])
 
     def _plan_round(self) -> None:
         state = self.state
-        state.least_earlier_error = min(state.least_earlier_error, state.error)
-        state.error, now = math.inf, state.n_partial_sweeps
+        state.checks.passed, now = True, state.n_partial_sweeps
         if state.phase == "settling":
             self._clear_tallies()
             state.phase = "measuring"

@@ -32,8 +32,9 @@ BARRIER, FILTER_BETAS = 9.0, (1.0, 5.0, 7.5)
 LAST_MOBILE = 3.0
 # Hard filters give way to soft ones if the variance of the log weights times the sweeps exceeds it.
 HARD_PATIENCE = 10_000
-# Ties per random network, beyond which the hinge is of no use; and the networks that are tried.
-MOST_TIES, N_PROBES = 0.5, 16
+# Ties per random network, beyond which the hinge is of no use; and the networks that are tried,
+# as far as this work allows.
+MOST_TIES, N_PROBES, PROBING_WORK = 0.5, 16, 2 * 10**9
 COLDEST_PER_ROW = 100
 OVERHEAD_IN_ROWS = 200
 
@@ -54,11 +55,12 @@ def _ties_often(path: "RowPath") -> bool:
     """The hinge charges a row for a tie even if it wins it, which spreads the weights widely."""
     rng, layout = np.random.default_rng(0), path.layout
     mover, streams, n_near = _RowMover(path, path.draw(rng)), make_streams(rng), 0
-    for _ in range(N_PROBES):
+    n_probes = int(np.clip(PROBING_WORK // (path.rung_steps * path.step_cost), 1, N_PROBES))
+    for _ in range(n_probes):
         mover.move(streams, 0, np.zeros(2))
         n_near += int(np.count_nonzero(np.abs(mover.margins) < layout.doubt))
     by_chance = layout.n_rows * layout.doubt / layout.spread
-    return n_near / N_PROBES > MOST_TIES + 3 * by_chance
+    return n_near / n_probes > MOST_TIES + 3 * by_chance
 
 
 class RowPath(Path):
