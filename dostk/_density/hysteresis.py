@@ -29,6 +29,7 @@ from dostk._simd.arrays import Array
 Curve = tuple[Array, Array]  # rising energies, and their log probabilities
 
 N_CORRECTIONS = 3
+TURNING = 1.25
 # An error is this part of a predicted bias, which is at most this many times the drift.
 BIAS_IN_ERROR, MOST_EXTRAPOLATED = 0.8, 2.0
 # The error from drift is at least this part of the gap, plus this times the gap squared over the depth.
@@ -67,6 +68,7 @@ class Parts(NamedTuple):
     gap: Array  # between heating and cooling
     frozen: Array  # the variance between the populations' basins
     lag: Array  # of the usual cooled population behind the estimate
+    blur: Array  # how much the correction varies among the states of one temperature
 
 
 def _middle(loop: Loop) -> tuple[Array, Array, Parts]:
@@ -84,7 +86,11 @@ def _middle(loop: Loop) -> tuple[Array, Array, Parts]:
     surplus = middles - mean[:, None]
     basins = surplus * np.sqrt(frozen / np.maximum(variance, 1e-300))[:, None]
     shift = logsumexp(basins, axis=1) - np.log(n)
-    return mean + shift, surplus / np.sqrt(n * (n - 3)), Parts(gap, frozen, gap / 2 + shift)
+    return (
+        mean + shift,
+        surplus / np.sqrt(n * (n - 3)),
+        Parts(gap, frozen, gap / 2 + shift, 0 * gap),
+    )
 
 
 def _bend(loop: Loop, curve: Curve, deviations: Array) -> tuple[Array, Array, Parts]:
@@ -96,9 +102,12 @@ def _bend(loop: Loop, curve: Curve, deviations: Array) -> tuple[Array, Array, Pa
         by_line = interpolator(energies, weights @ energies)
         entropy = entropy + by_line(log_partition - logsumexp(terms, axis=1))
         deviations = deviations + by_line(by_beta - weights @ deviations)
-    gap, frozen, lag = map(by_line, parts)
+    gap, frozen, lag = map(by_line, parts[:3])
     # Between two phases lie lines that no beta favours. Only their correction shows the lag.
-    return entropy, deviations, Parts(gap, frozen, np.maximum(lag, np.abs(entropy - curve[1])))
+    correction = entropy - curve[1]
+    blur = np.sqrt(np.sum(weights * (correction - (weights @ correction)[:, None]) ** 2, axis=1))
+    parts = Parts(gap, frozen, np.maximum(lag, np.abs(correction)), by_line(blur))
+    return entropy, deviations, parts
 
 
 def _bias(curve: Curve, now: Parts, earlier: Rough) -> Array:
@@ -130,7 +139,20 @@ def _bias(curve: Curve, now: Parts, earlier: Rough) -> Array:
     # The heaviest basin may be one that none has met. Normal logs would put it this much higher.
     unseen = np.maximum(frozen / 2 - np.sqrt(2 * np.log(n) * frozen), 0)
     of_basins = np.maximum(variance_if_normal(np.sqrt(frozen), n), (BIAS_IN_ERROR * unseen) ** 2)
-    return np.sqrt(drift**2 + frozen / 2 + of_basins)
+    return np.sqrt(drift**2 + now.blur**2 + frozen / 4 + of_basins)
+
+
+def _as_deviations(bias: Array, lag: Array) -> Array:
+    """Return three columns of this length, of which two turn as the lag changes.
+
+    The bias need not be the same on nearby lines. So a slope, such as a mean energy, is uncertain
+    by about the slope of the correction.
+    """
+    steps = np.abs(np.diff(lag, prepend=lag[0])) / (bias + 1e-300)
+    angles = TURNING * np.minimum(steps, 0.5).cumsum()
+    return bias[:, None] * np.column_stack(
+        [0.8 + 0 * bias, 0.6 * np.cos(angles), 0.6 * np.sin(angles)]
+    )
 
 
 def _tail(entropy: Array, way: int) -> Array:
@@ -145,12 +167,13 @@ def bracket(curve: Curve, shares: Array, passes: Sequence[Rough], normalise: boo
     """
     (energies, entropy), n = curve, shares.shape[1]
     se = spread = np.full(len(entropy), np.inf)
-    deviations, bias = (shares - 1 / n) * np.sqrt(n / (n - 3)), np.zeros(len(entropy))
+    deviations, bias = (shares - 1 / n) * np.sqrt(n / (n - 3)), np.zeros((len(entropy), 3))
     if passes:
         entropy, deviations, now = _bend(passes[0].loop, curve, deviations)
         spread = np.sqrt(now.gap + now.frozen)
-        bias = _bias((energies, entropy), now, passes[1]) if len(passes) > 1 else bias
-    deviations = np.column_stack([deviations, bias])
+        if len(passes) > 1:
+            bias = _as_deviations(_bias((energies, entropy), now, passes[1]), now.lag)
+    deviations = np.hstack([deviations, bias])
     # A curve that lacks the lines which its betas favour can be bent out of all shape.
     total = float(log_sum(entropy)) * normalise
     if normalise:

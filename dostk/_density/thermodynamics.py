@@ -16,6 +16,8 @@ MOST_UNMEASURED = 1e-6
 MOST_THIN = 0.3
 # Nor if this much lies in parts of mixed energies, across which the weight changes by such nats.
 MOST_UNRESOLVED, UNRESOLVED_NATS = 0.01, 4.0
+# A heat capacity has none if the error of the energy is this much of the energy's variance.
+MOST_MISPLACED = 0.5
 # At this beta all is frozen, and its product with an energy does not yet overflow.
 STEEPEST = 1e200
 
@@ -95,6 +97,8 @@ class Spectrum:
         else:
             errors = np.linalg.norm(slopes @ self.deviations, axis=2)
             own = np.linalg.norm(self.deviations, axis=1)
+            # If the mean is hardly placed within the distribution, nobody knows that one's width.
+            errors[2, (betas * errors[1]) ** 2 > MOST_MISPLACED * values[2]] = np.inf
 
         doubtful = slopes[0] @ np.isinf(self.se) > MOST_UNMEASURED
         if self.ends is not None:

@@ -225,7 +225,7 @@ def test_a_cluster_gives_the_same_result_when_a_worker_dies():
     ):
         healthy = fit(tol=0.2, n_jobs=2)
         assert all(client.run(lambda: "dostk.sampling._flat.team" in sys.modules).values())
-        annealed = fit(tol=0.3, n_jobs=2, **ANNEAL)
+        annealed = fit(tol=0.3, rtol=0.001, n_jobs=2, **ANNEAL)
         sweep = joblib.Parallel(2)(
             joblib.delayed(WangLandauDoS(tol=t, random_state=0).fit)(X, Y) for t in (0.2, 0.1)
         )
@@ -234,7 +234,7 @@ def test_a_cluster_gives_the_same_result_when_a_worker_dies():
         killer.start()
         wounded = fit(tol=0.02, n_jobs=2)
         assert min(pids) not in client.run(os.getpid, on_error="ignore").values()
-    assert_same(annealed, fit(tol=0.3, **ANNEAL))
+    assert_same(annealed, fit(tol=0.3, rtol=0.001, **ANNEAL))
     assert_same(healthy, fit(tol=0.2))
     assert_same(sweep[1], fit(tol=0.1))
     assert_same(wounded, fit(tol=0.02))

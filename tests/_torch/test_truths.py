@@ -69,6 +69,25 @@ def test_deep_errors_are_binomial(ends):
     assert not np.isneginf(model.dos_.entropy).any()
 
 
+@pytest.mark.parametrize("seed", [0, *(pytest.param(k, marks=slow) for k in (1, 2))])
+def test_a_rough_evidence_has_an_honest_error(seed):
+    module, X, y, truth = known.regression(150, 200, seed)
+    model = TorchDoS(module, max_beta=1e4, rtol=0.05, random_state=seed, **SQUARES).fit(X, y)
+    betas = np.geomspace(10, 1e4, 7)
+    state, exact = model.dos_.thermodynamics(betas), np.array([truth(beta) for beta in betas])
+    assert model._sampled.ladder.rough
+    assert exact[-1] < -200
+    assert np.all(np.abs(state.log_partition - exact) < 3.5 * state.log_partition_se)
+    assert np.all(state.log_partition_se < 0.5 - 0.05 * state.log_partition)
+
+
+@pytest.mark.parametrize("ends", [(0, 0), pytest.param(None, marks=slow)])
+def test_rough_errors_are_binomial(ends):
+    model = orthogonal(60, energy_range=ends, tol=1, rtol=0.05, random_state=0)
+    assert np.isfinite(model.dos_.entropy[0])
+    assert np.abs(binomial_scores(model.dos_)).max() < 4
+
+
 @slow
 def test_annealed_errors_are_calibrated(annealed):
     models = [orthogonal(14, tol=1, random_state=seed) for seed in range(8)]

@@ -113,7 +113,7 @@ def curve_of(estimates: Array) -> Curve:
 def _bracket(estimates: Array, passes: list[Rough], normalise: bool) -> Consensus:
     (n_levels, n), curve = estimates.shape, curve_of(estimates)
     unknown = np.full((3, n_levels), np.inf)
-    result = Consensus(-unknown[0], unknown[1], unknown[2], np.zeros((n_levels, n + 1), np.float32))
+    result = Consensus(-unknown[0], unknown[1], unknown[2], np.zeros((n_levels, n + 3), np.float32))
     if len(found := curve[0]):
         lines = bracket(curve, softmax(estimates[found], axis=1), passes, normalise)
         for whole, part in zip(result, lines, strict=True):
