@@ -1,8 +1,9 @@
 """Annealing: python -m benchmarks.annealing PART [ARGUMENT ...].
 
-calibration [RUNS]              z against exact densities; deep cases get a third of the runs
-dense IMAGES [all]              784-64-10 on Fashion-MNIST: E = 0, or all levels from the bulk down
-convolutional IMAGES SECONDS [SEED]
+calibration [RUNS]              z against exact densities
+rough [RUNS]                    the same with an rtol
+dense IMAGES RTOL [all]           784-64-10 on Fashion-MNIST: E = 0, or all levels from the bulk down
+convolutional IMAGES RTOL SECONDS [SEED]
 lattice SIDE
 schedules                       the times of both schedules, side by side
 """
@@ -45,14 +46,17 @@ def report(model, *data):
     )
 
 
-def dense(count, levels="0"):
+def dense(count, rtol, levels="0"):
     ends = 0, int(0.9 * int(count)) * (levels == "all")
-    report(WangLandauDoS(energy_range=ends, **DENSE, **RUN), *images(int(count)))
+    report(WangLandauDoS(energy_range=ends, rtol=float(rtol), **DENSE, **RUN), *images(int(count)))
 
 
-def convolutional(count, seconds, seed=0):
+def convolutional(count, rtol, seconds, seed=0):
     model = WangLandauDoS(network=CONVOLUTIONAL, classes=np.arange(10), energy_range=(0, 0), **RUN)
-    report(model.set_params(max_time=float(seconds), random_state=int(seed)), *images(int(count)))
+    report(
+        model.set_params(rtol=float(rtol), max_time=float(seconds), random_state=int(seed)),
+        *images(int(count)),
+    )
 
 
 def kaufman(side, beta):
@@ -74,15 +78,39 @@ def lattice(side):
         print(f"beta = {beta}: ln Z is off by {gap:+.2f} +- {state.log_partition_se:.2f}")
 
 
-def calibration(n_runs=60):
+def deep_truths():
     sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
     import truths_to_anneal as known
 
-    deep = {
+    return known, {
         "75 blocks": partial(known.blocks, count=75),
         "433 orthogonal rows": known.disjoint_rows,
         "22 x 22 lattice": partial(known.lattice, side=22),
     }
+
+
+def rough(n_runs=30):
+    known, truths = deep_truths()
+    truths |= {
+        "12 frozen hubs": known.frozen_hubs,
+        "36 frozen hubs": partial(known.frozen_hubs, count=36),
+        "ten-state Potts": known.first_order,
+        "isolated solutions": known.isolated,
+    }
+    print("case, rtol: RMS z and percent within 2 on the lowest level; on all levels; the worst")
+    for name, problem in truths.items():
+        for number, (tol, rtol) in enumerate([(0.3, 0.001), (1, 0.01), (1, 0.1)], 1):
+            seeds = range(number * FIRST_SEED, number * FIRST_SEED + int(n_runs))
+            runs = Parallel(2)(
+                delayed(known.rough_scores)(problem, s, rtol, 10**8, tol) for s in seeds
+            )
+            both = np.array([z[0] for z in runs if len(z)]), np.concatenate(runs)
+            figures = [f"{np.sqrt(np.mean(z**2)):.2f} {np.mean(abs(z) < 2):.0%}" for z in both]
+            print(f"{name}, {rtol}: {'; '.join(figures)}; {abs(both[1]).max():.1f}", flush=True)
+
+
+def calibration(n_runs=40):
+    known, deep = deep_truths()
     small = {
         each.__name__: each
         for each in (
@@ -97,7 +125,7 @@ def calibration(n_runs=60):
         (each, tol) for each in (small | deep).items() for tol in (0.3, 2)
     ):
         # Each tol gets other seeds, since an easy run stops at the same place for both.
-        seeds = np.arange(int(n_runs) // (3 if name in deep else 1)) + FIRST_SEED * (1 + (tol > 1))
+        seeds = np.arange(int(n_runs)) + FIRST_SEED * (1 + (tol > 1))
         runs = Parallel(2)(delayed(known.annealed_scores)(problem, s, tol) for s in seeds.tolist())
         lowest, every = np.array([z[0] for z in runs]), np.concatenate(runs)
         figures = [f"{np.sqrt(np.mean(z**2)):.2f} {z.mean():+.2f}" for z in (lowest, every)]
@@ -129,5 +157,5 @@ def schedules(most=30):
 
 
 if __name__ == "__main__":
-    parts = calibration, dense, convolutional, lattice, schedules
+    parts = calibration, rough, dense, convolutional, lattice, schedules
     {part.__name__: part for part in parts}[sys.argv[1]](*sys.argv[2:])

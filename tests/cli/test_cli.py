@@ -39,6 +39,14 @@ def test_demo(capsys):
     assert Image.open("out/dos.png").width > 500
 
 
+def test_a_deep_summary_leads_with_the_log_probability(capsys):
+    Path("chain.txt").write_text("".join(f"{k} {k + 1} 1\n" for k in range(299)))
+    assert run("dos --ising chain.txt --schedule anneal --tol 1 --rtol 0.05 --out out") == 0
+    value, se = re.search(r"E = -299, ln P = (\S+) \+- (\S+),", capsys.readouterr().out).groups()
+    assert abs(float(value) + 299 * np.log(2)) < 4 * float(se)
+    assert dostk.load("out/dos.npz").rtol == 0.05
+
+
 def test_dos_and_show(capsys):
     assert run("dos data.csv --label kind --exact --out exact") == 0
     np.testing.assert_array_equal(pd.read_csv("exact/dos.csv").counts, brute_counts(X, Y))

@@ -8,6 +8,7 @@ the total is least if beta moves slowly where that product, the *friction*, is l
 """
 
 import numpy as np
+from scipy.ndimage import uniform_filter1d
 
 from dostk._simd.arrays import Array
 
@@ -17,6 +18,9 @@ N_SEGMENTS = 48
 UNPLANNED_STEP, MOST_GROWTH, FIRST_STEP = 1.5, 1.5, 1e-4
 # The fractions of the time that go by friction, evenly to all levels, and evenly in ln(beta).
 TIME_BY_FRICTION, TIME_BY_LEVEL, TIME_BY_RATIO = 0.75, 0.15, 0.1
+# Heating back measures the friction of slow processes too. If it opens a gap of well over these
+# nats, that measure gets this fraction of the time.
+TELLING_GAP, MOST_BY_GAP = 4.0, 0.6
 
 # What a leg has seen is a row per segment with these columns; a plan has the first two. A record's
 # worth is 1 if it is independent of the last, and least where chains are frozen apart.
@@ -46,16 +50,23 @@ def next_beta(seen: Array) -> float:
     return float(beta + min(UNPLANNED_STEP / max(spread, 1e-300), fastest))
 
 
-def plan(legs: list[Array], by_level: bool) -> list[Array]:
-    """Return each leg's segments, from what the legs of the last pass have seen."""
-    lengths = []
-    for seen in legs:
+def plan(legs: list[Array], by_level: bool, gaps: list[Array]) -> list[Array]:
+    """Return each leg's segments, from what the legs of the last pass have seen.
+
+    ``gaps`` are those between heating and cooling at each leg's edges, or 0 if it did not heat.
+    """
+    lengths, total_gap = [], sum(gap.max() for gap in gaps)
+    for seen, gap in zip(legs, gaps, strict=True):
+        losses = uniform_filter1d(np.diff(np.maximum.accumulate(gap)), 3)
         edges = np.r_[0, seen[:, END]]
         steps, scale = np.diff(edges), 1 / max(np.sqrt(seen[0, VARIANCE]), 1)
         ratios = np.diff(np.log(edges + scale))
-        lengths.append([steps * np.sqrt(seen[:, FRICTION]), steps * seen[:, VARIANCE], ratios])
+        by_friction = steps * np.sqrt(seen[:, FRICTION]), np.sqrt(np.maximum(losses, 0))
+        lengths.append([*by_friction, steps * seen[:, VARIANCE], ratios])
     totals = np.maximum(np.sum([np.sum(each, axis=1) for each in lengths], axis=0), 1e-300)
-    mixture = np.array([TIME_BY_FRICTION, TIME_BY_LEVEL * by_level, TIME_BY_RATIO]) / totals
+    by_gap = MOST_BY_GAP * total_gap / (total_gap + TELLING_GAP)
+    shares = TIME_BY_FRICTION - by_gap, by_gap, TIME_BY_LEVEL * by_level, TIME_BY_RATIO
+    mixture = np.array(shares) / totals
     times = [np.r_[0, np.cumsum(mixture @ each)] for each in lengths]
     whole = sum(time[-1] for time in times)
     plans = []

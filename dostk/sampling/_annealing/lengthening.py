@@ -268,7 +268,7 @@ class Annealing(ABC, Generic[F]):
         else:
             if last.heats or length >= REPLACING_GROWTH * state.pooled_length:
                 state.pooled_length = 0
-            planned = ladder.plan(last.seen, not (self.path.solutions_only or self.path.continuous))
+            planned = self._pass.plan()
             heats = last.heats and (spread > AIMED_SPREAD or state.n_passes == 1)
             state.current = PassState.start(seed, last.n_groups, length, N_LOOKS, planned, heats)
             n_steps = state.current.n_planned_rungs * self._pass.rung_steps

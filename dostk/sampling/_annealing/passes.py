@@ -155,17 +155,31 @@ class Pass:
             self._end_segment(end, weighed)
         return len(stages), n_steps
 
+    def _both_ways(self) -> list[tuple[Array, Array]]:
+        """Return each population's ln Z by cooling and by heating, at each leg's edges."""
+        legs = (by_population(rows, self.path.population_size) for rows in self.state.log_weights)
+        return [
+            (rows[: len(seen) + 1], (rows[::-1] - rows[-1] + rows[0])[: len(seen) + 1])
+            for rows, seen in zip(legs, self.state.seen, strict=True)
+        ]
+
     def loop(self) -> Loop:
-        """Return what a whole pass has measured both ways."""
-        parts, state = [], self.state
-        for leg, seen, chains in zip(self.legs, state.seen, state.log_weights, strict=True):
-            rows = by_population(chains, self.path.population_size)
+        """Return what a whole pass has measured, if it heats."""
+        parts = []
+        for leg, seen, both in zip(self.legs, self.state.seen, self._both_ways(), strict=True):
             kept = np.unique(np.linspace(0, len(seen), MOST_LOOP_BETAS).astype(int))
-            betas = leg.sign * np.r_[0, seen[:, ladder.END]][kept]
-            parts.append((betas, rows[kept], rows[-1 - kept] - rows[-1] + rows[0]))
+            parts.append([each[kept] for each in (leg.sign * np.r_[0, seen[:, ladder.END]], *both)])
         betas, cooled, heated = map(np.concatenate, zip(*parts, strict=True))
         betas, order = np.unique(betas, return_index=True)
         return Loop(betas, cooled[order], heated[order])
+
+    def plan(self) -> list[Array]:
+        """Return the segments of the next pass."""
+        state, path = self.state, self.path
+        gaps = [np.zeros(len(seen) + 1) for seen in state.seen]
+        if state.heats:
+            gaps = [np.median(heated - cooled, axis=1) for cooled, heated in self._both_ways()]
+        return ladder.plan(state.seen, not (path.solutions_only or path.continuous), gaps)
 
     def _note(self, trace: Trace, step: float) -> None:
         state, forces = self.state, trace.work / step
