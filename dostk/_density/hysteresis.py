@@ -139,7 +139,7 @@ def _bias(curve: Curve, now: Parts, earlier: Rough) -> Array:
     # The heaviest basin may be one that none has met. Normal logs would put it this much higher.
     unseen = np.maximum(frozen / 2 - np.sqrt(2 * np.log(n) * frozen), 0)
     of_basins = np.maximum(variance_if_normal(np.sqrt(frozen), n), (BIAS_IN_ERROR * unseen) ** 2)
-    return np.sqrt(drift**2 + now.blur**2 + frozen / 4 + of_basins)
+    return np.sqrt(drift**2 + now.blur**2 + frozen / 2 + of_basins)
 
 
 def _as_deviations(bias: Array, lag: Array) -> Array:

@@ -296,8 +296,8 @@ class Annealing(ABC, Generic[F]):
         most = self._most_growth(last.n_rungs)
         if last.heats:
             # The first pass may have had any number of segments.
-            length = max(last.length, last.n_rungs / (2 * ladder.N_SEGMENTS))
-            return math.ceil(min(ROUGH_GROWTH, most) * length)
+            length = min(ROUGH_GROWTH, most) * last.n_rungs / (2 * ladder.N_SEGMENTS)
+            return math.ceil(max(length, last.length))
         needed = state.pooled_length * min((spread / AIMED_SPREAD) ** 2, most)
         if state.n_passes == 1:
             needed = max(needed, 4 * last.length, 2 * state.least_length)
