@@ -26,6 +26,8 @@ NO_RANK = 2**31
 # An empty level beyond the outermost one is believed only if chains reach that one often. They do
 # if its ratio to the next few differs by no more than this between populations, in nats.
 MOST_EDGE_SPREAD, N_NEIGHBOURS = 0.35, 3
+# If a rough pass has a level that fewer populations met, it may well have missed another.
+LEAST_VISITORS = 4
 
 
 class Goal(NamedTuple):
@@ -152,6 +154,8 @@ def assess(findings: Findings, goal: Goal, known_levels: Array, normalise: bool)
             scatter = float(spread_of(ratios[None])[0])
             open_edges[edge] = scatter > MOST_EDGE_SPREAD
             spread = max(spread, scatter * MOST_SPREAD / MOST_EDGE_SPREAD)
-    # The spread is infinite on a level that most populations have missed.
-    is_whole = spread <= MOST_SPREAD if rough is None else spread < np.inf and not open_edges.any()
+    is_whole = spread <= MOST_SPREAD
+    if rough is not None and judged.any():
+        n_visitors = np.count_nonzero(estimates[judged] > -np.inf, axis=1)
+        is_whole = n_visitors.min() >= LEAST_VISITORS and not open_edges.any()
     return Assessment(result, proven, judged, open_edges, spread, bool(is_whole))
