@@ -96,11 +96,14 @@ def _middle(loop: Loop) -> tuple[Array, Array, Parts]:
 def _bend(loop: Loop, curve: Curve, deviations: Array) -> tuple[Array, Array, Parts]:
     """Correct a curve from cooling, and its deviations, until its ln Z is the middle's."""
     (energies, entropy), (log_partition, by_beta, parts) = curve, _middle(loop)
+    # No line can weigh more than all of Z, at any beta.
+    ceiling = np.min(log_partition[:, None] + loop.betas[:, None] * energies, axis=0)
     for _ in range(N_CORRECTIONS):
         terms = entropy - loop.betas[:, None] * energies
         weights = softmax(terms, axis=1)
         by_line = interpolator(energies, weights @ energies)
         entropy = entropy + by_line(log_partition - logsumexp(terms, axis=1))
+        entropy = np.minimum(entropy, ceiling)
         deviations = deviations + by_line(by_beta - weights @ deviations)
     gap, frozen, lag = map(by_line, parts[:3])
     # Between two phases lie lines that no beta favours. Only their correction shows the lag.

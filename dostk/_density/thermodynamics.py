@@ -1,6 +1,6 @@
 """What a result keeps for derived quantities, and thermodynamics with standard errors."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -18,6 +18,7 @@ MOST_THIN = 0.3
 MOST_UNRESOLVED, UNRESOLVED_NATS = 0.01, 4.0
 # A heat capacity has none if the error of the energy is this much of the energy's variance.
 MOST_MISPLACED = 0.5
+MOST_LINEAR = 2.0  # the largest error of a line, in nats, that is propagated by slopes alone
 # At this beta all is frozen, and its product with an energy does not yet overflow.
 STEEPEST = 1e200
 
@@ -99,6 +100,11 @@ class Spectrum:
             own = np.linalg.norm(self.deviations, axis=1)
             # If the mean is hardly placed within the distribution, nobody knows that one's width.
             errors[2, (betas * errors[1]) ** 2 > MOST_MISPLACED * values[2]] = np.inf
+
+        if known.max(initial=0) > MOST_LINEAR:
+            # Slopes do not show that a line with all the weight may in truth have none.
+            lighter = replace(self, entropy=self.entropy - known)._averages(betas, *self._split())
+            errors[1:] = np.maximum(errors, np.abs(lighter[0] - values))[1:]
 
         doubtful = slopes[0] @ np.isinf(self.se) > MOST_UNMEASURED
         if self.ends is not None:

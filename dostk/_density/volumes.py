@@ -122,6 +122,9 @@ def log_probability_below(spectrum: Spectrum, energies: Array) -> Bunch:
         weights = np.exp(terms - values[index])
         if weights @ np.isinf(spectrum.se[: len(terms)]) < 1e-3:
             errors[index] = np.linalg.norm(weights @ np.asarray(spectrum.deviations)[: len(terms)])
+            # Nothing shows how the volume grows across the lowest line.
+            unknown = (spectrum.entropy[0] - terms[0]) * (line[index] == 0)
+            errors[index] = np.hypot(errors[index], unknown)
     return Bunch(value=np.minimum(values, 0), se=errors)
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import torch
 
-from dostk._density.assembly import Census, density_of
+from dostk._density.assembly import THIN_ERROR, Census, density_of
 from dostk._density.binning import Binning, Range, binning_of_lines
 from dostk._density.density_of_states import DensityOfStates
 from dostk._density.diagnostics import (
@@ -238,7 +238,7 @@ def _errors_density(
     )
     log_probability, se = measurement.log_probability[:, 0], measurement.se_by_level
     found, above = log_probability > -np.inf, np.arange(len(wanted)) > np.flatnonzero(wanted)[-1]
-    beyond = np.logical_or.accumulate(above & found & np.isinf(se))
+    beyond = np.logical_or.accumulate(above & found & (se > THIN_ERROR))
     beyond |= above & ~np.logical_or.accumulate((found & ~beyond)[::-1])[::-1]
     census = Census.of(measurement, binning.levels, asked, 0.0)
     lines = Spectrum.of_levels(np.arange(len(se)), log_probability, se, measurement.deviations)

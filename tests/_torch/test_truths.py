@@ -86,6 +86,7 @@ def test_rough_errors_are_binomial(ends):
     model = orthogonal(60, energy_range=ends, tol=1, rtol=0.05, random_state=0)
     assert np.isfinite(model.dos_.entropy[0])
     assert np.abs(binomial_scores(model.dos_)).max() < 4
+    assert not np.isneginf(model.dos_.entropy).any()
 
 
 @slow
@@ -121,6 +122,8 @@ def test_volumes_are_chi_squared_between_the_edges_too(deep_ball):
     below = deep_ball.log_probability_below(losses)
     assert np.abs((below.value - stats.chi2.logcdf(12 * losses, 12)) / below.se).max() < 4.5
     assert below.se.max() < 0.5
+    edge = deep_ball.log_probability_below(dos.bin_edges[0])
+    assert abs(edge.value - stats.chi2.logcdf(12 * dos.bin_edges[0], 12)) < 3 * edge.se
     masses = np.log(np.diff(np.r_[0, stats.chi2.cdf(12 * dos.bin_edges[1:-1], 12), 1]))
     assert np.abs((dos.entropy - masses) / dos.entropy_se).max() < 4.5
     assert (dos.mean, dos.std) == pytest.approx((1, np.sqrt(2 / 12)), rel=0.05)

@@ -9,7 +9,8 @@ import pytest
 import truths_to_anneal as known
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.special import logsumexp
+from scipy.sparse import block_diag
+from scipy.special import comb, logsumexp, softmax
 
 from dostk import SystemDoS, WangLandauDoS, load, save
 from dostk._density.hysteresis import Loop, Rough, bracket
@@ -111,6 +112,23 @@ def test_thermodynamics_has_errors_but_a_lagging_observable_has_none():
         assert np.isfinite(state.log_partition_se).all()
         assert np.isinf(state.magnetization_se).all()
     assert np.abs(scores).max() < 4
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_populations_that_freeze_at_other_energies_leave_warmer_averages_alone(seed):
+    """Each of 200 small magnets freezes with or against its weak field."""
+    fields, ups = 0.2 * np.random.default_rng(seed).normal(size=200), np.arange(9)
+    system = Ising(block_diag([1 - np.eye(8)] * 200, "csr"), np.repeat(fields, 8))
+    model = SystemDoS(**OPTIONS | {"random_state": seed}, rtol=0.02, max_steps=2 * 10**8)
+    with pytest.warns(NotConvergedWarning):
+        model.fit(system)
+    energies = 4 - (2 * ups - 8) ** 2 / 2 - fields[:, None] * (2 * ups - 8)
+    for beta in (0, 0.1, 0.25, 0.4, 0.6, 1.25):
+        terms, state = np.log(comb(8, ups)) - beta * energies, model.thermodynamics(beta)
+        truth = logsumexp(terms, axis=1).sum(), np.sum(softmax(terms, axis=1) * energies)
+        assert abs(state.log_partition - truth[0]) <= 4 * state.log_partition_se + 1e-6
+        assert abs(state.energy - truth[1]) < 4 * state.energy_se
+        assert beta > 0.25 or state.energy_se < 100
 
 
 def test_a_tight_rtol_ends_as_annealing_without_one_does():

@@ -28,6 +28,8 @@ NO_RANK = 2**31
 MOST_EDGE_SPREAD, N_NEIGHBOURS = 0.35, 3
 # If a rough pass has a level that fewer populations met, it may well have missed another.
 LEAST_VISITORS = 4
+# A level with less than this part of the usual weight was met only by chains far behind.
+LEAST_WEIGHT = 1e-3
 
 
 class Goal(NamedTuple):
@@ -94,7 +96,7 @@ class Assessment(NamedTuple):
     consensus: Consensus
     proven: Array
     judged: Array
-    open_edges: Array  # marks outermost levels that were reached too rarely to rule out more
+    open_edges: Array  # marks levels that were reached too rarely to rule out more
     spread: float  # the worst, on a scale where MOST_SPREAD is just enough
     is_whole: bool  # whether no wanted level is likely to be missing
 
@@ -133,7 +135,9 @@ def assess(findings: Findings, goal: Goal, known_levels: Array, normalise: bool)
             variances = np.maximum(variances, variances[::-1])
         result = consensus(estimates, normalise, variances)
     else:
-        result = _bracket(estimates, rough, normalise)
+        result, visits = _bracket(estimates, rough, normalise), findings.tally.visits.sum(axis=1)
+        visits = visits + visits[::-1] * symmetric
+        result.se[visits < LEAST_WEIGHT * np.median(np.r_[0, visits[visits > 0]])] = np.inf
     found, beyond = result.log_probability > -np.inf, floors.beyond(result.log_probability, 1)
     proven = np.isin(np.arange(len(wanted)), known_levels)
     proven = (proven | proven[::-1] * symmetric) & wanted & ~beyond
@@ -156,6 +160,6 @@ def assess(findings: Findings, goal: Goal, known_levels: Array, normalise: bool)
             spread = max(spread, scatter * MOST_SPREAD / MOST_EDGE_SPREAD)
     is_whole = spread <= MOST_SPREAD
     if rough is not None and judged.any():
-        n_visitors = np.count_nonzero(estimates[judged] > -np.inf, axis=1)
-        is_whole = n_visitors.min() >= LEAST_VISITORS and not open_edges.any()
+        open_edges |= judged & (np.count_nonzero(estimates > -np.inf, axis=1) < LEAST_VISITORS)
+        is_whole = not open_edges.any()
     return Assessment(result, proven, judged, open_edges, spread, bool(is_whole))
