@@ -2,7 +2,7 @@
 
 calibration [RUNS]              z against exact densities
 rough [RUNS]                    the same with an rtol
-dense IMAGES RTOL [all]           784-64-10 on Fashion-MNIST: E = 0, or all levels from the bulk down
+dense IMAGES RTOL [all]           784-64-10 on Fashion-MNIST: E = 0, or all from the bulk down
 convolutional IMAGES RTOL SECONDS [SEED]
 lattice SIDE
 schedules                       the times of both schedules, side by side

@@ -15,6 +15,8 @@ from dostk._simd.arrays import Array
 
 # A part whose fraction of its level is this uncertain has had a handful of visits.
 THIN_ERROR = 0.5
+# The entropy is gentle if it rises by fewer nats than this, from so many levels below to above.
+GENTLE_RISE, GENTLE_REACH = 16.0, 16
 
 
 class Census(NamedTuple):
@@ -143,6 +145,10 @@ def _in_parts(
     deviations[:, :n_lanes] += within
     width = levels.width / levels.n_parts
     lower = coarse.energies[level] - levels.width / 2 + width * part
+    # Where the entropy is gentle, so is the beta that favours a level, and its parts hardly matter.
+    padded = np.pad(coarse.entropy, GENTLE_REACH, constant_values=np.nan)
+    gentle = np.abs(padded[2 * GENTLE_REACH :] - padded[: -2 * GENTLE_REACH]) < GENTLE_RISE
+    thin = (np.linalg.norm(within, axis=1) > THIN_ERROR) & ~gentle[level]
     return Spectrum(
         energies=energies[level, part],
         entropy=coarse.entropy[level] + np.log(fractions[level, part]),
@@ -150,7 +156,7 @@ def _in_parts(
         deviations=deviations,
         variances=variances[level, part],
         ends=np.array([lower, lower + width]),
-        thin=(np.linalg.norm(within, axis=1) > THIN_ERROR) | np.asarray(coarse.thin)[level],
+        thin=thin | np.asarray(coarse.thin)[level],
         rounding=coarse.rounding,
     )
 

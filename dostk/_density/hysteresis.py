@@ -32,7 +32,7 @@ N_CORRECTIONS = 3
 TURNING = 1.25
 # An error is this part of a predicted bias, which is at most this many times the drift.
 BIAS_IN_ERROR, MOST_EXTRAPOLATED = 0.8, 2.0
-# The error from drift is at least this part of the gap, plus this times the gap squared over the depth.
+# The error from drift is at least this times the gap, plus this times its square over the depth.
 LEAST_BIAS, SECOND_ORDER = 0.03, 0.3
 
 

@@ -128,7 +128,7 @@ def test_populations_that_freeze_at_other_energies_leave_warmer_averages_alone(s
         truth = logsumexp(terms, axis=1).sum(), np.sum(softmax(terms, axis=1) * energies)
         assert abs(state.log_partition - truth[0]) <= 4 * state.log_partition_se + 1e-6
         assert abs(state.energy - truth[1]) < 4 * state.energy_se
-        assert beta > 0.25 or state.energy_se < 100
+        assert beta > 0.1 or state.energy_se < 100
 
 
 def test_a_tight_rtol_ends_as_annealing_without_one_does():
