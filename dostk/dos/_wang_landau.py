@@ -46,7 +46,7 @@ class WangLandauDoS(BaseDoS, SampledNetworks):
     Parameters
     ----------
     schedule : {"adaptive", "anneal", "classic"} or ClassicSchedule, default="adaptive"
-        "anneal" is for deep spectra, with ``tol=1`` and often an ``rtol``; it ignores ``n_windows``.
+        "anneal" is for deep spectra, at ``tol=1`` and often an ``rtol``; it ignores ``n_windows``.
         The classic one is the published protocol. It has one walker and no error estimate, and
         ignores ``tol``, ``n_walkers``, ``n_windows`` and ``n_jobs``.
 
