@@ -7,8 +7,9 @@ from pathlib import Path
 import dostk
 
 PAGE = Path(__file__).with_name("parameters.md")
-NAMES = """WangLandauDoS ExactDoS JointWangLandauDoS SystemDoS TorchDoS ExpectationPropagationDoS
-StackedRBM PairwiseIsing HierarchicalFeatureModel datasets.read_table representation.layer_report"""
+NAMES = """WangLandauDoS ExactDoS JointWangLandauDoS SystemDoS TorchDoS LocalLearningCoefficient
+ExpectationPropagationDoS StackedRBM PairwiseIsing HierarchicalFeatureModel
+datasets.read_table representation.layer_report"""
 INTRODUCTION = """# Parameters
 
 Made from the docstrings by `python docs/make_parameters.py`. For attributes, methods and the other

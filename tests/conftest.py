@@ -19,7 +19,7 @@ settings.load_profile("seeded")
 # Cases that are parametrised from the product's own lists, and take ten seconds or more.
 LONG_CASES = {"README.md", "annealing.md", "networks.md", "rbm.md", "systems.md"}
 LONG_CASES |= {"capacity", "plasticity", "real-weights", "two-gaussians", "volume-hypothesis"}
-LONG_CASES |= {"layers.md", "pairwise", "scaling", "validation", "anneal"}
+LONG_CASES |= {"layers.md", "pairwise", "scaling", "validation", "anneal", "grokking"}
 LONG_CASES |= {"guess-and-check", "torch.md", "torch-errors", "dense-errors", "7-auto"}
 LONG_CASES |= {"glass-anneal", "lattice-anneal", "bits-anneal", "errors-anneal", "blocks"}
 

@@ -393,7 +393,7 @@ def binning_of_lines(spectrum: Spectrum) -> Binning:
     (lows, highs), entropy = np.asarray(spectrum.ends), spectrum.entropy
     coldest = gibbs_weights(spectrum.energies, entropy, np.array([spectrum.reach[1]]))[0]
     first = np.searchsorted(coldest.cumsum(), LOWEST_BIN)
-    last = max(np.searchsorted(np.exp(entropy).cumsum(), 1 - HIGHEST_BIN), first)
+    last = max(np.searchsorted(np.exp(entropy - log_sum(entropy)).cumsum(), 1 - HIGHEST_BIN), first)
     count = int(np.clip(-log_sum(entropy[: first + 1]) / BIN_NATS, *N_BINS))
     origin, top = least_energy(spectrum), max(highs[-1], lows[0] + 1e-9 * (abs(lows[0]) or 1))
     low, high = np.maximum(highs[[first, last]] - origin, 1e-12 * (top - origin))

@@ -134,6 +134,30 @@ class StillWarm(Diagnostic):
 
 
 @dataclass(frozen=True)
+class MissedWell(Diagnostic):
+    loss: float
+
+    def __str__(self) -> str:
+        return (
+            f"A descent by gradients has found a narrow well, with the loss {self.loss:.4g}, that "
+            "no chain fell into. So nothing has an error bar. Narrow the prior, or measure that "
+            "well by itself, from trained parameters with local=True."
+        )
+
+
+@dataclass(frozen=True)
+class ChainsApart(Diagnostic):
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return (
+            f"Its chains have not met: they give from {self.low:.4g} to {self.high:.4g}, so there "
+            "is no error bar. If they are stuck in different basins, raise localization."
+        )
+
+
+@dataclass(frozen=True)
 class LostDigits(Diagnostic):
     blur: float
 

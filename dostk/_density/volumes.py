@@ -21,6 +21,7 @@ LINE_FRACTION, MOST_LINES = 1 / 2000, 20_000
 N_BETAS = 80
 # A learning coefficient has levelled off if the later slope is within this fraction, or errors.
 LEVEL_FRACTION, LEVEL_ERRORS = 0.02, 3.0
+END_FRACTION = 0.1
 
 
 class Sample(NamedTuple):
@@ -107,6 +108,8 @@ def least_energy(spectrum: Spectrum) -> float:
 def log_probability_below(spectrum: Spectrum, energies: Array) -> Bunch:
     """Return ln P(E <= energy) for each, with its error; -inf below all that was seen."""
     lows, highs = (spectrum.energies,) * 2 if spectrum.ends is None else spectrum.ends
+    if not len(lows):
+        return Bunch(value=np.full(len(energies), -np.inf), se=np.full(len(energies), np.inf))
     line = np.searchsorted(lows, energies, "right") - 1
     seen, line = line >= 0, np.maximum(line, 0)
     width = (highs - lows)[line]
@@ -138,11 +141,15 @@ def learning_coefficient(spectrum: Spectrum, beta: float) -> Bunch:
     steps = 1 / betas[:2] - 1 / beta
     value, later = (means[:2] - means[2]) / steps
     parts = (deviations[:2] - deviations[2]) / steps[:, None]
-    measured = np.isfinite(spectrum.thermodynamics(betas).energy_se).all()
+    measured = np.isfinite((state := spectrum.thermodynamics(betas)).energy_se).all()
     allowed = max(LEVEL_FRACTION * abs(value), LEVEL_ERRORS * np.linalg.norm(parts[0] - parts[1]))
+    # Both slopes are alike on top of a hump too. That at the end, the heat capacity, is not.
+    flat = abs(state.heat_capacity[2] - value) <= max(
+        END_FRACTION * abs(value), LEVEL_ERRORS * state.heat_capacity_se[2]
+    )
     return Bunch(
         value=float(value),
         se=float(np.linalg.norm(parts[0])) if measured else np.inf,
         later=float(later),
-        levelled_off=bool(measured and abs(later - value) <= allowed),
+        levelled_off=bool(measured and flat and abs(later - value) <= allowed),
     )

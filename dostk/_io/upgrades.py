@@ -122,6 +122,14 @@ _V4_ADDED: Sections = {
     "AnnealedFindings": {"rough": None},
     "AnnealedLosses": {"rough": None},
     "Ladder": {"rough": False},
+    "ModulePrior": {"masks": {}},
+    "ModuleTask": {
+        "chunk_size": 2**62,
+        "shares": np.ones(1),
+        "squashed": "",
+        "fresh_norms": (),
+        "batched": True,
+    },
 }
 
 
@@ -159,6 +167,8 @@ def _to_version_4(record: Record, build: Build) -> Record:
         now = np.concatenate([[], *(group.log_weights for group in values["groups"])])
         rows = [np.tile(now, (len(seen) + 1, 1)) for seen in values["seen"]]
         return record.edited("fields", heats=False, cooled=False, variance=0.0, log_weights=rows)
+    if name == "SampledModule" and values["task"].loss != "errors":
+        return _of(name, **values | {"units": np.r_[values["units"][0], inf]})
     if name in _V4_ADDED:
         return record.edited("fields", **_V4_ADDED[name])
     if name == "Reservoir":

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, fx, nn
 from torch.nn import functional
 
-from dostk._torch.running import copy_module
+from dostk._torch.modules import copy_module
 
 PASSED_OVER = ("Identity", "Dropout", "Dropout2d")
 FINAL = ("Softmax", "LogSoftmax", "Sigmoid")

@@ -129,7 +129,7 @@ def _expected_hits(counts: Array, level: int) -> float:
 
 def aim_at_beta(beta: float, tolerance: Tolerance) -> Aim:
     def forecast(energies: Array) -> float:
-        weights = np.exp(-beta * (energies - energies.min()))
+        weights = np.exp(-beta * (np.minimum(energies, 1e100) - min(energies.min(), 1e100)))
         effective = weights.sum() ** 2 / (weights @ weights)
         # The smallest bin holds some 2% of the effective draws.
         needed = max(LEAST_EFFECTIVE, 150 / tolerance.tol**2)

@@ -9,6 +9,8 @@ tuned its own moves would no longer leave its distribution alone.
 """
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -42,6 +44,27 @@ def start_tuning(n_sites: int, rng: np.random.Generator) -> Array:
     tuning = np.zeros((2, SQUARES + n_sites))
     tuning[:, SEED], tuning[:, LOG_ANGLE] = rng.integers(2**50), math.log(WIDEST_ANGLE)
     return tuning
+
+
+def leap(
+    force: Callable[[Tensor], list[Tensor]],
+    states: Tensor,
+    momenta: Tensor,
+    slopes: Tensor,
+    kick: Tensor,
+    drift: Tensor,
+    shake: Callable[[Tensor], Tensor] | None = None,
+) -> tuple[Tensor, Tensor, list[Tensor]]:
+    """Make one step: half a kick, a drift, and half a kick. Return what ``force`` gave too.
+
+    The standard normal prior pulls beside the ``slopes``. With ``shake``, which gives the momenta
+    friction and noise halfway, this is the Langevin step BAOAB (Leimkuhler and Matthews 2013).
+    """
+    before = momenta.addcmul(kick, states + slopes, value=-0.5)
+    momenta = before if shake is None else shake(before)
+    states = states.addcmul(drift, before if shake is None else before.lerp(momenta, 0.5))
+    found = force(states)
+    return states, momenta.addcmul(kick, states + found[0], value=-0.5), found
 
 
 class Mover:
@@ -148,12 +171,10 @@ class Mover:
         n_steps: int,
     ) -> tuple[Tensor, Tensor, list[Tensor]]:
         """Each rotation is made of three shears, which keep the volume whatever the rounding."""
-        states, momenta = states.clone(), momenta.clone()
-        pull, drift, part = 2 * torch.tan(angles / 2), torch.sin(angles), 0.5
+        kick, drift = 2 * torch.tan(angles / 2), torch.sin(angles)
+        force = partial(self.path.force, knobs=knobs)
         for _ in range(n_steps):
-            momenta.addcmul_(pull, states, value=-part).addcmul_(angles, slopes, value=-part)
-            (slopes, *rest), part = self.path.force(states.addcmul_(drift, momenta), knobs), 1.0
-        momenta.addcmul_(pull, states, value=-0.5).addcmul_(angles, slopes, value=-0.5)
+            states, momenta, (slopes, *rest) = leap(force, states, momenta, slopes, kick, drift)
         return states, momenta, rest
 
 

@@ -1,7 +1,6 @@
 """Networks of a fitted module: those that the fit kept, and new draws from a level or a bin."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -12,11 +11,13 @@ from torch import Tensor, nn
 from dostk._density.binning import Range
 from dostk._runtime.parallel import Workers
 from dostk._simd.arrays import Array
+from dostk._torch import modules
 from dostk._torch.guessing import MOST_DRAWS
 from dostk._torch.paths import LossPath, error_paths
-from dostk._torch.problem import Problem, to_logits
+from dostk._torch.problem import Chunk, Problem, unwrap
 from dostk._torch.reading import Reading
-from dostk._torch.records import SampledModule
+from dostk._torch.records import Inputs, SampledModule
+from dostk._torch.running import to_array
 from dostk.sampling._annealing.draws import MOST_GROUPS, Redraw
 from dostk.sampling._annealing.passes import Leg
 from dostk.sampling._annealing.tally import Weighed
@@ -32,25 +33,24 @@ BIN_VISITS = 0.005
 def signature(problem: Problem, voters: Array) -> Array:
     """Return numbers by which the module and its loss are recognised."""
 
-    def read(outputs: Any) -> Tensor:
-        if problem.function is not None:
-            return problem.loss_of(outputs)
-        return (
-            outputs.ravel() @ torch.arange(outputs.numel(), device=outputs.device).to(outputs).cos()
-        )
+    def read(outputs: Any, chunk: Chunk) -> Tensor:
+        if problem.task.loss in ("loss", "module"):
+            return problem.loss_of(outputs, chunk)[None]
+        flat = unwrap(outputs).ravel()
+        return (flat @ torch.arange(len(flat), device=flat.device).to(flat).cos())[None]
 
-    return problem.batched(read, problem.tensor(voters[:N_RECOGNISED])).double().cpu().numpy()
+    return to_array(problem.values(read, problem.tensor(voters[:N_RECOGNISED]))).sum(axis=1)
 
 
 def rebuild(fit: SampledModule, module: nn.Module, function: Any, device: torch.device) -> Problem:
     """Without the ``function`` of a user's own loss, only the module's shapes can be checked."""
     prior, own = fit.task.prior, dict(module.named_parameters())
     same = [tuple(getattr(own.get(name), "shape", [-1])) for name in prior.names] == prior.shapes
-    problem = Problem(fit.task, module, function, device)
-    if same and (function is not None or fit.task.loss != "loss"):
+    problem = Problem(fit.task, module, function, device) if same else None
+    if problem and (function is not None or fit.task.loss != "loss"):
         gaps = np.abs(signature(problem, fit.voters) - fit.signature)
         same = bool(gaps.max() <= 1e-3 * np.abs(fit.signature).max())
-    if not same:
+    if not (problem and same):
         raise ValueError(
             "This is not the module, or the loss, that was fitted: its parameters or its outputs "
             "differ. Frozen parameters and running statistics must be the same too."
@@ -58,27 +58,49 @@ def rebuild(fit: SampledModule, module: nn.Module, function: Any, device: torch.
     return problem
 
 
-def mean_outputs(problem: Problem, voters: Array, X: Array) -> Array:
+def _statistics(problem: Problem, state: Tensor) -> dict[str, Tensor]:
+    """Return the buffers with which the normalisations give what they gave on the fitted rows."""
+    buffers, names = {}, problem.task.fresh_norms
+    if names:
+        inputs = modules.norm_inputs(problem.own, lambda: problem.outputs(state, problem.chunks[0]))
+        for name in names:
+            values = inputs[name].transpose(0, 1).flatten(1)
+            buffers[f"{name}.running_mean"] = values.mean(dim=1)
+            buffers[f"{name}.running_var"] = values.var(dim=1, correction=0)
+    return buffers
+
+
+def mean_outputs(
+    problem: Problem, module: nn.Module, voters: Array, X: Inputs, classify: bool
+) -> Array:
     """Return the voters' votes for each class, or their mean probabilities or outputs."""
+    task, total = problem.task, 0.0
+    stored = Problem(replace(task, fresh_norms=()), module, None, problem.device)
+    size = min(task.chunk_size, max(task.n_rows, LEAST_ROW_BATCH))
+    chunks = stored.chunks_of(X, problem.y[:0], size)
 
-    def each(rows: Tensor) -> Iterator[Tensor]:
-        for state in problem.tensor(voters):
-            outputs = problem.outputs(state, rows)
-            if not isinstance(outputs, Tensor):
-                raise ValueError(
-                    "predict needs outputs that are one tensor. Load sample_networks into the "
-                    "module instead."
-                )
-            if problem.task.loss == "errors":
-                logits = to_logits(outputs)
-                outputs = nn.functional.one_hot(logits.argmax(dim=1), logits.shape[1])
-            elif problem.task.loss == "log_loss":
-                outputs = to_logits(outputs).softmax(dim=1)
-            yield outputs.cpu().double()
+    def read(chunk: Chunk) -> Tensor:
+        outputs = unwrap(
+            stored.own(**chunk.X) if isinstance(chunk.X, dict) else stored.own(chunk.X)
+        )
+        if not isinstance(outputs, Tensor):
+            raise ValueError(
+                "predict needs outputs that are one tensor. Load sample_networks into the module "
+                "instead."
+            )
+        if not classify:
+            return outputs
+        logits = stored.logits(outputs)
+        if task.loss == "errors":
+            return nn.functional.one_hot(logits.argmax(dim=1), logits.shape[1])
+        return logits.softmax(dim=-1)
 
-    size = max(len(problem.X), LEAST_ROW_BATCH)
-    batches = (problem.tensor(X[start : start + size]) for start in range(0, len(X), size))
-    return np.concatenate([np.asarray(sum(each(rows))) for rows in batches]) / len(voters)
+    for state in problem.tensor(voters):
+        for name, values in _statistics(problem, state).items():
+            setattr(*modules.owner_of(stored.own, name), values)
+        stored.load(stored.parameters(state))
+        total += np.concatenate([to_array(read(chunk)) for chunk in chunks])
+    return np.asarray(total) / len(voters)
 
 
 def state_dicts(problem: Problem, module: nn.Module, states: Array) -> list[dict[str, Tensor]]:
@@ -86,8 +108,8 @@ def state_dicts(problem: Problem, module: nn.Module, states: Array) -> list[dict
     entries, result = module.state_dict(keep_vars=True), []
     names = {id(parameter): name for name, parameter in module.named_parameters()}
     for state in problem.tensor(states):
-        drawn = problem.parameters(state)
-        values = {key: drawn.get(names.get(id(each), ""), each) for key, each in entries.items()}
+        drawn = problem.parameters(state) | _statistics(problem, state)
+        values = {key: drawn.get(names.get(id(each), key), each) for key, each in entries.items()}
         result.append(
             {key: each.detach().to(entries[key], copy=True) for key, each in values.items()}
         )
@@ -104,7 +126,7 @@ def draw_states(
     rng: np.random.Generator,
 ) -> Array:
     """Return states from the prior, given that their energy lies within ``ends``."""
-    (problem, _, size, most_threads), order = reading, Order(np.zeros(1, int), n)
+    (problem, _, size, most_threads, _), order = reading, Order(np.zeros(1, int), n)
     ladder, budget, n_populations = fit.ladder, walk.settings.budget, walk.settings.n_populations
     if ladder is None or math.log(n) - log_probability < math.log(MOST_DRAWS):
         return draw(_Plain(problem, ends, n, budget, rng), order, rng).states
@@ -125,6 +147,7 @@ def draw_states(
         def _collect(self, stage: Weighed, counts: bool) -> None:
             losses, (low, high) = stage.levels, np.divide(ends, fit.units[0])
             back = np.exp(np.maximum(stage.slope * (np.minimum(losses, high) - high), -300))
+            back *= losses != fit.units[1] / fit.units[0]
             weights = stage.weights * back * ((low <= losses) & (losses <= high))
             in_bin = stage._replace(levels=np.zeros(losses.shape, int), weights=weights)
             super()._collect(in_bin, counts)

@@ -12,19 +12,17 @@ hinge
 """
 
 from abc import abstractmethod
-from collections.abc import Callable
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.func import grad, vmap
 
 from dostk._simd.arrays import LANES, Array
 from dostk._torch import hamiltonian
-from dostk._torch.problem import Problem, to_logits
-from dostk._torch.running import trace
+from dostk._torch.problem import Chunk, Problem
+from dostk._torch.running import to_array
+from dostk._torch.targets import FORBIDDEN
 from dostk.sampling._annealing.path import Mover, Path
 from dostk.sampling._schedule import rank_levels
 
@@ -37,6 +35,12 @@ COLDEST_PER_ROW = 10_000
 N_UNIT_PROBES = 64
 
 
+def gradient_cost(problem: Problem, size: int, n_chains: int) -> int:
+    kind = "cpu" if problem.device.type == "cpu" else "other"
+    n_calls = 1 if problem.task.batched else n_chains * len(problem.chunks)
+    return n_calls * CALL_COST + NUMBER_COST[kind] * size * n_chains
+
+
 class GradientPath(Path):
     rung_steps = 1  # a step is one trajectory
     ranks: Array | None = None  # of the levels, if the best state is to be noted
@@ -46,11 +50,11 @@ class GradientPath(Path):
         self.problem, self.units = problem, problem.tensor(units)
         kind = "cpu" if problem.device.type == "cpu" else "other"
         free = np.clip(FREE_NUMBERS[kind] // (LANES * size), 1, MOST_POPULATION[kind])
-        self.population_size = 2 ** int(np.log2(free))
+        self.population_size = 2 ** int(np.log2(free)) if problem.task.batched else 1
         heavy = HALF_GROUP * size > FREE_NUMBERS[kind]
         together = n_populations if kind == "other" else HALF_GROUP if heavy else LANES
         self.group_size = together * self.population_size
-        self.gradient_cost = CALL_COST + NUMBER_COST[kind] * size * self.group_size
+        self.gradient_cost = gradient_cost(problem, size, self.group_size)
         self.step_cost = hamiltonian.MEAN_STEPS * self.gradient_cost // self.group_size
         self.working_bytes = 10 * problem.state_bytes
 
@@ -64,7 +68,7 @@ class GradientPath(Path):
         return hamiltonian.Mover(self, states)
 
     @abstractmethod
-    def steer(self, outputs: Tensor, knobs: Tensor) -> tuple[Tensor, Tensor]:
+    def steer(self, outputs: Any, chunk: Chunk, knobs: Tensor) -> tuple[Tensor, Tensor]:
         """Return one chain's steering cost, and the *summary* from which the rest is read.
 
         The ``knobs`` are beta and the sharpness.
@@ -80,74 +84,49 @@ class GradientPath(Path):
         """Return the rows of each chain that the steering blurs, if it has a sharpness."""
         return None
 
-    def force(self, states: Tensor, knobs: Tensor) -> tuple[Tensor, ...]:
+    def force(self, states: Tensor, knobs: Tensor) -> list[Tensor]:
         """Return the steering cost's gradient, that cost, and the summaries."""
-        size = min(self.problem.batch, len(states) & -len(states))
-        graph = _graph(_Key(self, size))
-        if size == len(states):
-            return tuple(graph(states, knobs))
-        parts = map(graph, torch.split(states, size), torch.split(knobs, size))
-        return tuple(map(torch.cat, zip(*parts, strict=True)))
-
-    def traced_force(self, size: int) -> Callable[..., Any]:
-        def total(states: Tensor, knobs: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-            each = vmap(lambda state, own: self.steer(self.problem.outputs(state), own))
-            costs, summaries = each(states, knobs)
-            return costs.sum(), (costs, summaries)
-
-        def force(states: Tensor, knobs: Tensor) -> tuple[Tensor, ...]:
-            slopes, rest = grad(total, has_aux=True)(states, knobs)
-            return slopes.nan_to_num(), *rest
-
-        states = self.problem.noise(0, size, self.problem.n_sites)
-        return trace(force, states, states.new_ones(size, 2))
-
-
-class _Key(tuple[str, str, int]):
-    """A worker is sent a new copy of the path with each task, and should trace it only once."""
-
-    path: GradientPath
-
-    def __new__(cls, path: GradientPath, size: int) -> "_Key":
-        key = super().__new__(cls, (path.problem.token, path.name, size))
-        key.path = path
-        return key
-
-
-@lru_cache(maxsize=2)
-def _graph(key: _Key) -> Callable[..., Any]:
-    return key.path.traced_force(key[2])
-
-
-forget_graphs = _graph.cache_clear
+        return self.problem.force(self.steer, self.name, states, knobs)
 
 
 class LossPath(GradientPath):
+    """Where the loss is infinite, it takes a value of its own, by which those states are known."""
+
     name, continuous = "loss", True
 
-    def steer(self, outputs: Tensor, knobs: Tensor) -> tuple[Tensor, Tensor]:
-        loss = self.problem.loss_of(outputs)
-        return loss * (knobs[0] / self.units[0]), loss
+    def __init__(self, problem: Problem, size: int, n_populations: int, units: Array) -> None:
+        super().__init__(problem, size, n_populations, units)
+        self.unit, self.stand_in = units.tolist()
+
+    def steer(self, outputs: Any, chunk: Chunk, knobs: Tensor) -> tuple[Tensor, Tensor]:
+        loss = self.problem.loss_of(outputs, chunk)
+        return torch.where(loss >= FORBIDDEN, self.stand_in, loss) * (knobs[0] / self.unit), loss[
+            None
+        ]
 
     @np.errstate(over="ignore")  # a trajectory that diverged is rejected
     def cost(self, summaries: Tensor, beta: float) -> Array:
         return beta * self.levels(summaries)
 
+    @np.errstate(invalid="ignore")
     def levels(self, summaries: Tensor) -> Array:
-        return to_array(summaries) / self.units.item()
+        losses = to_array(summaries).sum(axis=1)
+        return np.where(losses >= FORBIDDEN, self.stand_in, losses) / self.unit
 
 
 class ErrorsPath(GradientPath):
     name = "errors"
 
-    def steer(self, outputs: Tensor, knobs: Tensor) -> tuple[Tensor, Tensor]:
-        logits, floor = to_logits(outputs), torch.exp(-knobs[0].clamp(-12, 30))
-        right = self._log_right(logits, knobs[1]).exp()
+    def steer(self, outputs: Any, chunk: Chunk, knobs: Tensor) -> tuple[Tensor, Tensor]:
+        logits, floor = self.problem.logits(outputs), torch.exp(-knobs[0].clamp(-12, 30))
+        right = self._log_right(logits, knobs[1], chunk.rows).exp()
         return -torch.log(floor + (1 - floor) * right).sum(), logits
 
-    def _log_right(self, logits: Tensor, gain: Tensor | float) -> Tensor:
-        log_chances = (logits * (gain / self.units)[:, None]).log_softmax(dim=-1)
-        return log_chances.gather(-1, self.problem.y[:, None].expand(*logits.shape[:-1], 1))[..., 0]
+    def _log_right(self, logits: Tensor, gain: Tensor | float, rows: slice = slice(None)) -> Tensor:
+        log_chances = (logits * (gain / self.units[rows])[:, None]).log_softmax(dim=-1)
+        return log_chances.gather(-1, self.problem.y[rows, None].expand(*logits.shape[:-1], 1))[
+            ..., 0
+        ]
 
     def cost(self, summaries: Tensor, beta: float) -> Array:
         return beta * self.levels(summaries)
@@ -164,9 +143,9 @@ class ErrorsPath(GradientPath):
 class HingePath(ErrorsPath):
     name, solutions_only = "hinge", True
 
-    def steer(self, outputs: Tensor, knobs: Tensor) -> tuple[Tensor, Tensor]:
-        logits = to_logits(outputs)
-        return -self._log_right(logits, knobs[0]).sum(), logits
+    def steer(self, outputs: Any, chunk: Chunk, knobs: Tensor) -> tuple[Tensor, Tensor]:
+        logits = self.problem.logits(outputs)
+        return -self._log_right(logits, knobs[0], chunk.rows).sum(), logits
 
     def cost(self, summaries: Tensor, beta: float) -> Array:
         return -to_array(self._log_right(summaries, beta)).sum(axis=1)
@@ -175,20 +154,20 @@ class HingePath(ErrorsPath):
         return None
 
 
-def to_array(values: Tensor) -> Array:
-    return values.cpu().numpy().astype(np.float64)
-
-
 def margins(logits: Tensor, labels: Tensor) -> Tensor:
     """Return the lead of each row's own class over its best rival."""
     own = torch.arange(logits.shape[-1], device=logits.device) == labels[:, None]
     return (logits * own).sum(dim=-1) - logits.masked_fill(own, -torch.inf).amax(dim=-1)
 
 
+def logits_of(problem: Problem, states: Tensor) -> Tensor:
+    return problem.values(lambda outputs, _: problem.logits(outputs), states)
+
+
 def margin_units(problem: Problem) -> tuple[Array, bool]:
     """Return how much each row's margin varies over the prior, and whether outputs ever tie."""
     states = (problem.noise(seed, 1, problem.n_sites) for seed in range(N_UNIT_PROBES))
-    drawn = [margins(problem.batched(to_logits, state), problem.y) for state in states]
+    drawn = [margins(logits_of(problem, state), problem.y) for state in states]
     units = to_array(torch.cat(drawn)).std(axis=0)
     return np.where(units > 0, units, units.max() or 1.0), not all(each.all() for each in drawn)
 
@@ -199,6 +178,6 @@ def error_paths(
     """Return the paths toward these levels, in the order in which to try them."""
     errors, hinge = (kind(problem, size, n_populations, units) for kind in (ErrorsPath, HingePath))
     errors.ranks = hinge.ranks = rank_levels(wanted)
-    n_classes = problem.batched(to_logits, problem.noise(0, 1, problem.n_sites)).shape[2]
+    n_classes = logits_of(problem, problem.noise(0, 1, problem.n_sites)).shape[2]
     hinge.start_cost, hinge.coldest = len(units) * np.log(n_classes), COLDEST_PER_ROW * len(units)
     return [hinge, errors] if wanted[0] and wanted.sum() == 1 else [errors]

@@ -11,6 +11,7 @@ from scipy.special import ndtri_exp
 from torch import distributions, nn
 
 from dostk._simd.arrays import Array
+from dostk._torch.modules import Masks, aliases_of, owner_of
 from dostk._torch.records import TABLE_REACH, Prior
 from dostk._validation.checks import check_real
 
@@ -21,23 +22,32 @@ TABLE_SIZE, GRID_SIZE = 2**13 + 1, 200_001
 DEEPEST_DIP, LARGEST = 0.5, 1e30
 
 
-def read_prior(module: nn.Module, prior: object, local: bool) -> Prior:
-    aliases: dict[nn.Parameter, list[str]] = {}
-    for name, parameter in module.named_parameters(remove_duplicate=False):
-        aliases.setdefault(parameter, []).append(name)
+def read_prior(module: nn.Module, prior: object, local: bool, masks: Masks, most: int) -> Prior:
+    """``most`` is the number of entries that there is room to sample."""
+    aliases = aliases_of(module)
+    sizes = [
+        p.numel() if (m := masks[n[0]]) is None else m.sum()
+        for p, n in aliases.items()
+        if n[0] in masks
+    ]
+    if sum(sizes) > most:
+        raise ValueError(
+            f"There are {sum(sizes):,} parameters to sample, and max_memory has room for {most:,}. "
+            "Raise it, or choose some with parameters."
+        )
     known = [name for names in aliases.values() for name in names]
     if isinstance(prior, Mapping) and (unknown := [name for name in prior if name not in known]):
         raise ValueError(f"prior names {unknown}, but the module's parameters are {known}.")
 
     shapes, columns, tables, uncovered = {}, [], {}, []
     for parameter, names in aliases.items():
-        if not parameter.requires_grad or not parameter.numel():
+        if names[0] not in masks:
             continue
         choice, name = _choice(prior, names), names[0]
         if not parameter.is_floating_point():
             raise ValueError(f"The parameter {name!r} is not made of real numbers.")
         if isinstance(choice, str):
-            owners = [_owner(module, each) for each in names]
+            owners = [owner_of(module, each) for each in names]
             if any(isinstance(owner, NORMALISATIONS) for owner, _ in owners):
                 continue
             choice = _named(choice, next(filter(None, (_fan_in(*each) for each in owners)), 0))
@@ -45,7 +55,9 @@ def read_prior(module: nn.Module, prior: object, local: bool) -> Prior:
             uncovered.append(name)
             continue
         centre, scale, uniform, table = _entries(name, choice, tuple(parameter.shape))
-        present = parameter.detach().cpu().double().numpy().ravel()
+        kept = slice(None) if (mask := masks[name]) is None else mask.ravel()
+        present = parameter.detach().cpu().double().numpy().ravel()[kept]
+        centre, scale = centre[kept], scale[kept]
         if table is not None:
             tables[name] = table, present - table[TABLE_SIZE // 2] if local else np.zeros(1)
         elif local:
@@ -59,9 +71,12 @@ def read_prior(module: nn.Module, prior: object, local: bool) -> Prior:
             "attention layers have. Give each a standard deviation in a dict, or freeze it."
         )
     if not shapes:
-        raise ValueError("The module has no parameter to sample: none requires a gradient.")
+        raise ValueError(
+            "The module has no parameter to sample: none is chosen, or requires a gradient."
+        )
     centres, scales, uniforms = map(np.concatenate, zip(*columns, strict=True))
-    return Prior(list(shapes), list(shapes.values()), centres, scales, uniforms, tables)
+    partly = {name: mask for name in shapes if (mask := masks[name]) is not None}
+    return Prior(list(shapes), list(shapes.values()), centres, scales, uniforms, tables, partly)
 
 
 def _choice(prior: Any, names: list[str]) -> Any:
@@ -78,11 +93,6 @@ def _choice(prior: Any, names: list[str]) -> Any:
     if given and not (named or isinstance(choice, distributions.Distribution)):
         raise ValueError(f"prior must be {KINDS}, or a dict of these, got {choice!r}.")
     return choice
-
-
-def _owner(module: nn.Module, name: str) -> tuple[nn.Module, str]:
-    path, _, own = name.rpartition(".")
-    return module.get_submodule(path), own
 
 
 def _fan_in(owner: nn.Module, name: str) -> int:
@@ -171,12 +181,25 @@ def _quantiles(name: str, law: Any) -> Array:
 class ParameterMap:
     """A prior on a device: it turns a state into parameters, differentiably."""
 
-    def __init__(self, prior: Prior, like: torch.Tensor) -> None:
+    def __init__(self, prior: Prior, module: nn.Module, like: torch.Tensor) -> None:
         self.shapes = dict(zip(prior.names, prior.shapes, strict=True))
-        self.sizes = [math.prod(shape) for shape in prior.shapes]
+        present = dict(module.named_parameters())
+        self.parts = {
+            name: (
+                present[name].detach().flatten(),
+                like.new_tensor(np.flatnonzero(mask), dtype=torch.int64),
+            )
+            for name, mask in prior.masks.items()
+        }
+        self.sizes = [
+            len(self.parts[n][1]) if n in self.parts else math.prod(shape)
+            for n, shape in self.shapes.items()
+        ]
         self.centres, self.scales = like.new_tensor(prior.centres), like.new_tensor(prior.scales)
         self.uniform = like.new_tensor(prior.uniform).bool() if prior.uniform.any() else None
         self.tables = {name: [*map(like.new_tensor, pair)] for name, pair in prior.tables.items()}
+        for table, _ in self.tables.values():  # rounding must not reach the ends of the support
+            table.clamp_(table[0].nextafter(table[-1]), table[-1].nextafter(table[0]))
 
     def check_reach(self, states: torch.Tensor) -> None:
         for name, piece in zip(self.shapes, torch.split(states, self.sizes, 1), strict=True):
@@ -201,4 +224,6 @@ class ParameterMap:
                 table.gather(0, (index + 1).clamp(max=TABLE_SIZE - 1)),
             )
             flat[name] = low + (places - below) * (high - low) + shift
+        for name, (whole, places) in self.parts.items():
+            flat[name] = whole.scatter(0, places, flat[name])
         return {name: values.reshape(self.shapes[name]) for name, values in flat.items()}

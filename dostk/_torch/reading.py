@@ -1,30 +1,46 @@
-"""Reading a user's module, rows and labels, and refusing what cannot be sampled."""
+"""From a user's module, rows and loss to a problem, by trying them on a few rows and states."""
 
 import math
-from collections.abc import Callable
+import re
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.func import vmap
 
-from dostk._density.measurement import N_BEST_STATES
 from dostk._simd.arrays import Array
+from dostk._torch import modules, targets
 from dostk._torch.priors import read_prior
-from dostk._torch.problem import CLASSIFYING, Problem
-from dostk._torch.records import Task
-from dostk._torch.running import copy_module
+from dostk._torch.problem import Chunk, Problem, unwrap
+from dostk._torch.records import IGNORED, Inputs, Task, arrays_of, map_arrays
+from dostk._torch.running import describe, to_array
 
-N_PROBES = 4
+N_PROBES, N_PROBE_ROWS = 4, 6
 MOST_BLUR = 0.01  # of beta times the loss in single precision, in nats
+MOST_DOUBLED = 10**7  # a module with more parameters is not tried in double precision
 # A backward pass holds this many times what the forward pass saves for it.
 BACKWARD_FACTOR = 4
-# The arrays as long as a state that a chain needs, and that a network which a fit keeps needs.
-ARRAYS_PER_CHAIN, ARRAYS_PER_VOTER = 12, 3
-# A batch with more numbers than this is no faster for each state.
+# By the kind of device: the numbers in a chunk of rows, and in a batch of states, beyond which it
+# is no faster; and the most states of a batch.
+CHUNK_NUMBERS = {"cpu": 2**24, "other": 2**28}
 BATCH_NUMBERS, MOST_BATCH = {"cpu": 2**21, "other": 2**27}, {"cpu": 1024, "other": 2**14}
+LEAST_BATCH = 8
+DROPPING = re.compile(r"dropout\w*\[0\.0*[1-9]\d*, True")
+
+
+class Asked(NamedTuple):
+    """The estimator's parameters that shape a problem."""
+
+    loss: Any
+    prior: object
+    local: bool
+    parameters: object
+    batch_size: int | None
+    beta: float  # the largest
+    device: torch.device
+    max_memory: int
+    n_arrays: int  # as long as a state, which the sampler holds at once
 
 
 class Reading(NamedTuple):
@@ -32,6 +48,20 @@ class Reading(NamedTuple):
     classes: Array | None
     size: int  # the numbers that one chain's gradient goes through, as a measure of its time
     most_threads: int  # that fit in the memory
+    operations: list[str]  # of a plain call
+
+    def key(self) -> list[object]:
+        """Return what stands for the module, the loss, the prior and the rows in a checkpoint."""
+        problem, task = self.problem, self.problem.task
+        state, first = problem.noise(0, problem.n_sites), problem.chunks[0]
+        if task.batched:
+            return describe(lambda z: problem.loss_of(problem.swapped_outputs(z), first), state)
+        held = [each.to_dense().cpu() for each in problem.module.state_dict().values()]
+        arrays = [
+            each.numpy() for each in (*held, *(v.cpu() for v in problem.parameters(state).values()))
+        ]
+        arrays += [*arrays_of(task.X).values(), task.y, problem.energies(state[None])]
+        return [*arrays, self.operations, task.chunk_size]
 
 
 def check_device(device: Any) -> torch.device:
@@ -43,215 +73,229 @@ def check_device(device: Any) -> torch.device:
     return torch.device(device)
 
 
-def check_module(module: object) -> nn.Module:
-    """Return a copy, in evaluation mode."""
-    if not isinstance(module, nn.Module):
-        raise TypeError(f"module must be a torch.nn.Module, got {type(module).__name__}.")
-    if any(map(nn.parameter.is_lazy, module.parameters())):
-        raise ValueError("The module has lazy layers. Call it once, so that they get their shapes.")
-    if any(
-        isinstance(layer, nn.DataParallel | torch.jit.ScriptModule) for layer in module.modules()
-    ):
-        raise ValueError("A scripted or parallel module cannot be batched. Pass the plain one.")
-    return copy_module(module).eval().cpu()
-
-
-def read(
-    module: nn.Module,
-    X: Array,
-    y: Array,
-    loss: Any,
-    prior: object,
-    local: bool,
-    max_beta: float,
-    device: torch.device,
-    max_memory: int,
-    n_chains: int,
-) -> Reading:
-    """Errors of the module and of the loss on plain tensors reach the user as they are."""
-    function, name = (loss, "loss") if callable(loss) else (None, loss)
+def read(original: nn.Module, module: nn.Module, X: Inputs, y: Array, asked: Asked) -> Reading:
+    """``module`` is a copy of the ``original``. Their own errors reach the user as they are."""
+    function, name = (asked.loss, "loss") if callable(asked.loss) else (None, asked.loss)
+    masks = modules.select(module, asked.parameters)
     double = any(each.dtype == torch.float64 for each in module.parameters())
-    task = Task(read_prior(module, prior, local), X, np.zeros(0), name, double)
-    kept = ARRAYS_PER_CHAIN * n_chains + ARRAYS_PER_VOTER * N_BEST_STATES
-    _check_memory(kept * len(task.prior.scales) * (4 + 4 * double), max_memory)
-    task, outputs = _cast_rows(task, module, device)
-    targets, classes = _read_targets(y, outputs, name)
-    problem = Problem(replace(task, y=targets), module, function, device)
-
-    states = problem.noise(0, N_PROBES, problem.n_sites)
-    energies = _probe(problem, states)
-    if name != "errors" and not double:
-        problem = _precise_enough(problem, states, energies, max_beta)
-        states = states.to(problem.dtype)
-    n_saved = _count_saved(problem, states[0])
-    fixed = kept * problem.n_sites * states.element_size()
-    each = (BACKWARD_FACTOR * n_saved + 4 * problem.n_sites) * states.element_size()
-    _check_memory(fixed + each, max_memory)
-    kind, n_states = "cpu" if device.type == "cpu" else "other", (max_memory - fixed) // each
-    useful = np.clip(BATCH_NUMBERS[kind] // (n_saved + problem.n_sites), 8, MOST_BATCH[kind])
-    problem.batch = 2 ** int(math.log2(min(useful, n_states)))
-    _check_batching(problem, states)
-    size = n_saved + problem.n_sites + X.size // 50
-    return Reading(problem, classes, size, n_states // problem.batch)
-
-
-def _check_memory(n_bytes: int, max_memory: int) -> None:
-    if n_bytes > max_memory:
-        raise ValueError(
-            f"The chains need at least {n_bytes:,} bytes, and max_memory is {max_memory:,}. Raise "
-            "it, use fewer rows, or freeze some parameters."
-        )
-
-
-def _cast_rows(task: Task, module: nn.Module, device: torch.device) -> tuple[Task, Any]:
-    """Whole numbers may be tokens or measurements, so the module is tried on both types."""
-    X, failures = task.X, []
-    real = X if X.dtype.kind == "f" else X.astype(np.float64 if task.double else np.float32)
-    kinds = (
-        [real, X.astype(np.int64)]
-        if np.abs(real).max() < 2**53 and np.all(real % 1 == 0)
-        else [real]
+    width = 4 + 4 * double
+    prior = read_prior(
+        module, asked.prior, asked.local, masks, asked.max_memory // (width * asked.n_arrays)
     )
-    embeds = any(isinstance(layer, nn.Embedding | nn.EmbeddingBag) for layer in module.modules())
-    for rows in kinds[::-1] if embeds else kinds:
-        problem = Problem(replace(task, X=rows), module, None, device)
+    if not asked.local:
+        modules.refuse_spectral_norms(module, prior.names)
+
+    def problem_of(task: Task, rows: Array | slice = slice(None)) -> Problem:
+        X, y = map_arrays(lambda each: each[rows], task.X), task.y[rows] if task.y.size else task.y
+        return Problem(replace(task, X=X, y=y), module, function, asked.device)
+
+    few, watch = _few_rows(X, y), modules.Watch(original)
+    labels = targets.as_numbers(y, name) if name == "module" else np.zeros(0)
+    task = Task(prior, X, labels, name, double, 2**62, np.ones(1))
+    task, outputs = _first_call(task, problem_of, few, watch, asked.local)
+    labels, classes = targets.read_targets(task, y, outputs, function, len(few))
+    task = replace(task, y=labels)
+    if name in targets.CLASSIFYING:
+        task = replace(task, squashed=modules.ends_in_probabilities(unwrap(outputs)))
+
+    small = problem_of(task, few)
+    states, energies = _probe(small, watch)
+    n_parameters = sum(each.numel() for each in module.parameters())
+    if name != "errors" and not double and n_parameters <= MOST_DOUBLED:
+        task = replace(task, double=_needs_double(small, states, energies, asked.beta))
+    kind, n_rows = "cpu" if asked.device.type == "cpu" else "other", task.n_rows
+    per_row, width = _count_saved(small, states[0]) / len(few), 4 + 4 * task.double
+    room = asked.max_memory // width - asked.n_arrays * small.n_sites
+    fitting = max(int(min(CHUNK_NUMBERS[kind], room / 3 / BACKWARD_FACTOR) / per_row), 1)
+    if (chunk_size := asked.batch_size or fitting) < n_rows:
+        task = _in_chunks(task, small, states, energies, few, chunk_size)
+
+    problem = problem_of(task)
+    n_saved = math.ceil(per_row * min(task.chunk_size, n_rows))
+    each = BACKWARD_FACTOR * n_saved + 4 * problem.n_sites
+    if each > room:
+        whole = " The loss is no mean over rows, so they cannot be split." * (
+            chunk_size < n_rows <= task.chunk_size
+        )
+        raise ValueError(
+            f"The chains need at least {asked.max_memory + (each - room) * width:,} bytes, and "
+            f"max_memory is {asked.max_memory:,}.{whole} Raise it, or lower batch_size."
+        )
+    useful = np.clip(
+        BATCH_NUMBERS[kind] // (n_saved + problem.n_sites), LEAST_BATCH, MOST_BATCH[kind]
+    )
+    problem.batch = 2 ** int(math.log2(min(useful, room // each)))
+    size = (
+        int(per_row * n_rows) + problem.n_sites + sum(a.size for a in arrays_of(X).values()) // 50
+    )
+    if len(problem.chunks) == 1 and size * LEAST_BATCH <= BATCH_NUMBERS[kind]:
+        problem.task = replace(task, batched=_batches_alike(problem, states.to(problem.dtype)))
+    n_states = problem.batch if problem.task.batched else 1
+    return Reading(problem, classes, size, room // each // n_states, watch.operations)
+
+
+def _few_rows(X: Inputs, y: Array) -> Array:
+    """Return rows whose labels differ as much as may be, in their classes and their padding."""
+    n_rows = max(map(len, arrays_of(X).values()))
+    flat = y.reshape(n_rows, -1) if y.size else np.zeros((n_rows, 1))
+    order = np.lexsort([flat[:, 0], np.sum(flat == IGNORED, axis=1)])
+    return order[np.unique(np.linspace(0, n_rows - 1, N_PROBE_ROWS).astype(int))]
+
+
+def _first_call(
+    task: Task, problem_of: Any, few: Array, watch: modules.Watch, local: bool
+) -> tuple[Task, Any]:
+    """Return the task with the rows as the module takes them, and the outputs of a few.
+
+    Whole numbers may be tokens or measurements, so a single array is tried as both.
+    """
+    X, kinds, failures = task.X, [task.X], []
+    if isinstance(X, np.ndarray):
+        real = X if X.dtype.kind == "f" else X.astype(np.float64 if task.double else np.float32)
+        whole = np.abs(real).max() < 2**53 and np.all(real % 1 == 0)
+        kinds = [real, *([X.astype(np.int64)] if whole else [])]
+        layers = problem_of(task, few).module.modules()
+        kinds = kinds[
+            :: -1 if any(isinstance(m, nn.Embedding | nn.EmbeddingBag) for m in layers) else 1
+        ]
+    for rows in kinds:
+        small, outputs = problem_of(task := replace(task, X=rows), few), list[Any]()
+        small.load(small.parameters(small.noise(0, small.n_sites)))
+
+        def call(small: Problem = small, outputs: list[Any] = outputs) -> None:
+            module = small.own
+            with watch, torch.enable_grad():
+                outputs.append(small.call(module, small.chunks[0]))
+
         try:
-            outputs = problem.outputs(problem.noise(0, problem.n_sites), problem.X.clone())
+            norms = modules.norm_inputs(small.own, call)
         except (RuntimeError, IndexError) as error:
             failures.append(error)
-        else:
-            return problem.task, outputs
+            continue
+        # Stored statistics hold only near the parameters that they were gathered with.
+        fresh = [name for name, given in norms.items() if given.requires_grad and not local]
+        return replace(task, fresh_norms=fresh), outputs[0]
     raise failures[0]
 
 
-def _read_targets(y: Array, outputs: Any, loss: str) -> tuple[Array, Array | None]:
-    """Return ``y`` as the loss takes it, and the classes."""
-    if loss not in CLASSIFYING and y.dtype.kind not in "biuf":
-        raise ValueError(f"y must hold numbers for this loss, got the type {y.dtype}.")
-    if loss == "loss":
-        return y.astype(np.float64 if y.dtype.kind in "bf" else np.int64), None
-    if not isinstance(outputs, Tensor):
-        raise ValueError(
-            f"The module's outputs must be one tensor, got a {type(outputs).__name__}. Wrap the "
-            "module, or pass a function as loss."
-        )
-    shape = tuple(outputs.shape)
-    if loss == "squared_error":
-        if shape not in (y.shape, (*y.shape, 1)) and (*shape, 1) != y.shape:
-            raise ValueError(f"The module's outputs have the shape {shape}, but y has {y.shape}.")
-        return y.astype(np.float64), None
-    if len(shape) not in (1, 2) or shape[0] != len(y) or y.size != len(y):
-        raise ValueError(
-            f"loss={loss!r} needs outputs of shape ({len(y)}, n_classes) and one label for each "
-            f"row, but the module's outputs have the shape {shape}, and y has {y.shape}."
-        )
-    classes = _classes(np.unique(y), max(math.prod(shape[1:]), 2), shape)
-    return np.searchsorted(classes, y.ravel()), classes
+def _probe(problem: Problem, watch: modules.Watch) -> tuple[Tensor, Array]:
+    """Return states and their energies. Calls must be repeatable, and have a gradient."""
+    states, (chunk,) = problem.noise(0, N_PROBES, problem.n_sites), problem.chunks
+    values, energies, watch.operations = [], [], []
+    problem.load(problem.parameters(states[0]))  # the copy is made before the watch begins
 
+    def steer(outputs: Any, chunk: Chunk, knobs: Tensor) -> tuple[Tensor, Tensor]:
+        if problem.function is not None:
+            with watch:
+                targets.check_scalar(problem, outputs, chunk)
+        energies.append((loss := problem.loss_of(outputs, chunk)).item())
+        values.append(unwrap(outputs) if problem.task.loss == "errors" else loss)
+        return (values[-1] * problem.noise(1, *values[-1].shape)).sum(), loss[None]
 
-def _classes(labels: Array, n_classes: int, shape: tuple[int, ...]) -> Array:
-    """Labels are the numbers of outputs, as in torch; or else all are there, in sorted order."""
-    numeric = labels.dtype.kind in "biuf"
-    if numeric and np.any(labels != labels.astype(np.int64)):
-        raise ValueError("y must hold classes, but it has fractions. Use loss='squared_error'.")
-    for usual in (np.arange(n_classes), np.array([-1, 1])):
-        if numeric and len(usual) == n_classes and np.isin(labels, usual).all():
-            return usual.astype(labels.dtype) if n_classes == 2 and usual[0] == 0 else usual
-    if len(labels) != n_classes:
-        raise ValueError(
-            f"The module's outputs have the shape {shape}, which means {n_classes} classes, but y "
-            f"has the {len(labels)} labels {labels[:12].tolist()}. Number them from 0."
-        )
-    return labels
-
-
-def _probe(problem: Problem, states: Tensor) -> Array:
-    """Return the energies of plain calls, which must be repeatable and leave the rows alone."""
-    values, rows, cuda = [], problem.X.clone(), problem.device.type == "cuda"
-    with torch.random.fork_rng([problem.device] * cuda):
-        for state in [*states, states[0]]:
-            outputs = problem.outputs(state, rows)
-            value = outputs if problem.function is None else problem.function(outputs, problem.y)
-            if problem.function and not (isinstance(value, Tensor) and value.numel() == 1):
-                got = (
-                    f"the shape {tuple(value.shape)}" if isinstance(value, Tensor) else repr(value)
-                )
-                raise ValueError(f"loss must give a scalar tensor, such as a mean, but gave {got}.")
-            values.append((value, problem.loss_of(outputs).item()))
-    energies = problem.check_finite(np.array([energy for _, energy in values[:-1]]))
-    if not torch.equal(rows, problem.X):
+    with torch.random.fork_rng([problem.device] * (problem.device.type == "cuda")):
+        with watch:
+            problem.outputs(states[0], chunk)
+        slopes = [problem.plain_force(steer, state, state)[0] for state in (*states, states[0])]
+    problem.check_finite(np.array(energies))
+    drops = any(map(DROPPING.match, watch.operations))  # which may spare so few values
+    before = problem.chunks_of(problem.task.X, problem.y, problem.n_rows)[0]
+    if not all(map(torch.equal, arrays_of(chunk.X).values(), arrays_of(before.X).values())):
         raise ValueError("The module changes its input in place. Let it work on a clone.")
-    if not torch.allclose(values[0][0], values[-1][0], 1e-6, 0):
-        raise _left_random()
-    return energies
-
-
-def _left_random() -> ValueError:
-    return ValueError(
-        "The module or the loss is random even in evaluation mode: the same parameters give other "
-        "values each time. Switch off dropout and noise when self.training is False."
-    )
-
-
-def _precise_enough(problem: Problem, states: Tensor, energies: Array, beta: float) -> Problem:
-    """Return the problem in double precision, if single precision would blur the weights."""
-    task = replace(problem.task, double=True)
-    try:
-        wider = Problem(task, problem.module, problem.function, problem.device)
-        exact = np.array([wider.loss_of(wider.outputs(each)).item() for each in states.double()])
-    except (RuntimeError, TypeError):  # the module or the device insists on single precision
-        return problem
-    return wider if beta * np.abs(exact - energies).max() > MOST_BLUR else problem
-
-
-def _count_saved(problem: Problem, state: Tensor) -> int:
-    """Return the numbers that autograd keeps of one chain, beside what all chains share."""
-    shared = (problem.X, problem.y, *problem.module.parameters(), *problem.module.buffers())
-    sizes = {each.untyped_storage().data_ptr(): (0, each) for each in shared}
-
-    def note(saved: Tensor) -> Tensor:
-        size = saved.numel() * saved.element_size() // state.element_size()
-        sizes.setdefault(saved.untyped_storage().data_ptr(), (size, saved))
-        return saved
-
-    with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(note, lambda saved: saved):
-        problem.loss_of(outputs := problem.outputs(state.clone().requires_grad_()))
-    return sum(size for size, _ in sizes.values()) + 2 * getattr(outputs, "numel", int)()
-
-
-@torch.enable_grad()
-def _slope(value_of: Callable[[Tensor], Tensor], state: Tensor, pull: Tensor) -> Tensor:
-    """This spares a shallow fit the two seconds that torch.func.grad takes to load."""
-    batch = state[None].clone().requires_grad_()
-    return torch.autograd.grad((vmap(value_of)(batch) * pull).sum() + 0 * batch.sum(), batch)[0]
-
-
-def _check_batching(problem: Problem, states: Tensor) -> None:
-    """Batched values must equal plain ones, and have a gradient."""
-
-    def value_of(state: Tensor) -> Tensor:
-        outputs = problem.outputs(state)
-        return outputs if problem.function is None else problem.loss_of(outputs)
-
-    plain, stage = torch.stack([value_of(state) for state in states]), "batched"
-    try:
-        values = vmap(value_of, chunk_size=problem.batch)(states)
-        stage, pull = "differentiated", problem.noise(1, *plain.shape[1:])
-        slopes = [_slope(value_of, state, pull) for state in states]
-    except (RuntimeError, TypeError) as error:
-        if "randomness" in str(error):
-            raise _left_random() from error
-        advice = "Its forward must not branch on values, or call item() or numpy()."
-        if "Batching rule" in str(error):
-            advice = "Write the layer that torch names, such as an LSTM, with plain operations."
+    if drops or not torch.allclose(values[0], values[-1], 1e-6, 0):
         raise ValueError(
-            f"The module, with its loss, cannot be {stage} by torch.func. {advice} torch says: "
-            f"{error}"
-        ) from error
-    if not (values - plain).abs().max() <= 1e-3 * plain.abs().max():
-        raise ValueError("The module cannot be batched: under torch.func.vmap its values change.")
-    if not any(each.nan_to_num().any() for each in slopes) and torch.any(plain != plain[0]):
+            "The module or the loss is random even in evaluation mode: the same parameters give "
+            "other values each time. Switch off dropout and noise when self.training is False."
+        )
+    finite = [
+        each for each in values if each.isfinite().all() and each.abs().max() < targets.FORBIDDEN
+    ]
+    if not any(each.any() for each in slopes) and not all(
+        torch.equal(v, finite[0]) for v in finite
+    ):
         raise ValueError(
             "The module, with its loss, cannot be differentiated: the gradient is 0, though the "
             "value changes. Look for detach(), no_grad, argmax, signs or rounding."
         )
+    return states, np.array(energies[:-1])
+
+
+def _needs_double(problem: Problem, states: Tensor, energies: Array, beta: float) -> bool:
+    """Say whether single precision would blur the weights, and double can be had."""
+    try:
+        wider = Problem(
+            replace(problem.task, double=True), problem.module, problem.function, problem.device
+        )
+        exact = wider.energies(states.double())
+    except (RuntimeError, TypeError):  # the module or the device insists on single precision
+        return False
+    allowed = np.maximum(exact, energies) < targets.FORBIDDEN
+    return bool(beta * np.abs(exact[allowed] - energies[allowed]).max(initial=0) > MOST_BLUR)
+
+
+def _count_saved(problem: Problem, state: Tensor) -> int:
+    """Return the numbers that autograd keeps of one chain, beside what all chains share."""
+    (chunk,), module = problem.chunks, problem.load(problem.parameters(state))
+    shared = *arrays_of(chunk.X).values(), chunk.y, *module.state_dict().values()
+    sizes = {t.untyped_storage().data_ptr(): (0, t) for t in shared if t.layout == torch.strided}
+
+    def note(saved: Tensor) -> Tensor:
+        if saved.layout == torch.strided:
+            size = saved.numel() * saved.element_size() // state.element_size()
+            sizes.setdefault(saved.untyped_storage().data_ptr(), (size, saved))
+        return saved
+
+    with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(note, lambda saved: saved):
+        problem.loss_of(outputs := problem.call(module, chunk), chunk)
+    return (
+        sum(size for size, _ in sizes.values()) + 2 * getattr(unwrap(outputs), "numel", int)() + 1
+    )
+
+
+def _in_chunks(
+    task: Task, small: Problem, states: Tensor, energies: Array, few: Array, size: int
+) -> Task:
+    """Split the rows, if their losses add up to that of all with some weights."""
+    if task.fresh_norms:
+        return task
+    splits = [
+        small.chunks_of(small.task.X, small.y, each)
+        for each in (len(few) // 2, len(few) - 1)
+        if each
+    ]
+    losses = [
+        np.array([[small.loss_of(small.outputs(z, c), c).item() for c in chunks] for z in states])
+        for chunks in splits
+    ]
+
+    def shares(weights: Array | None, rows: Array, starts: Array) -> Array:
+        if weights is None:
+            return np.ones(np.size(starts))
+        return np.add.reduceat(weights[rows], starts) / max(weights[rows].sum(), 1e-300)
+
+    for weights in targets.ways_to_weigh(task, small.function):
+        own = [shares(weights, few, np.array([c.rows.start for c in chunks])) for chunks in splits]
+        totals = [
+            loss[:, part > 0] @ part[part > 0] for loss, part in zip(losses, own, strict=True)
+        ]
+        if task.loss == "errors" or np.allclose(totals, energies, 1e-4, 1e-6):
+            every = np.arange(task.n_rows)
+            return replace(task, chunk_size=size, shares=shares(weights, every, every[::size]))
+    return task
+
+
+def _batches_alike(problem: Problem, states: Tensor) -> bool:
+    """Say whether ``vmap`` runs, and gives the values and gradients of the plain call."""
+
+    def steer(outputs: Any, chunk: Chunk, knobs: Tensor) -> tuple[Tensor, Tensor]:
+        by_errors = problem.task.loss == "errors"
+        value = unwrap(outputs).sin().sum() if by_errors else problem.loss_of(outputs, chunk)
+        return value, value[None]
+
+    plain = [problem.plain_force(steer, state, state)[:2] for state in states]
+    try:
+        slopes, values = problem.batched_force(steer, states)
+    except (RuntimeError, TypeError, NotImplementedError):
+        return False
+    pairs = zip(map(torch.stack, zip(*plain, strict=True)), (slopes, values), strict=True)
+    both = [[to_array(each.nan_to_num(0, 0, 0)) for each in pair] for pair in pairs]
+    return all(np.abs(ours - theirs).max() <= 1e-3 * np.abs(ours).max() for ours, theirs in both)

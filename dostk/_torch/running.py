@@ -1,15 +1,18 @@
-"""How torch is run: on copies of a module, with fixed settings, and from traced graphs."""
+"""How torch is run: with fixed settings, and from traced graphs."""
 
-import copy
+import sys
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from dostk._simd.arrays import Array
 
 aten = torch.ops.aten
 RESHAPES = aten.view.default, aten._unsafe_view.default, aten.expand.default, aten.detach.default
@@ -18,29 +21,30 @@ _lock = threading.RLock()
 _restore = ExitStack()
 _n_users = 0
 
+Force = Callable[[Tensor, Tensor], tuple[Tensor, ...]]
+MOST_GRAPHS = 4
+_graphs: dict[Hashable, Force] = {}
+forget_graphs = _graphs.clear
+
 
 @contextmanager
 def steady_torch() -> Iterator[None]:
-    """Set torch's switches, and put them back when the last thread has left.
+    """Set torch's switches, and put them back when the last thread has left, whatever happens.
 
     Each operation gets one thread, so that sums are added in one order whatever ``n_jobs`` is.
-    Attention takes its plain form, which can be batched, and a GPU keeps all digits.
+    Attention takes its plain form, which can be batched, and products keep all digits.
     """
     global _n_users
-    with _lock:
-        if not _n_users:
-            mha, cudnn = torch.backends.mha, torch.backends.cudnn
-            _restore.callback(torch.set_num_threads, torch.get_num_threads())
-            _restore.callback(mha.set_fastpath_enabled, mha.get_fastpath_enabled())
-            _restore.enter_context(warnings.catch_warnings())
-            warnings.filterwarnings("ignore", "There is a performance drop")  # of no use to users
-            torch.set_num_threads(1)
-            mha.set_fastpath_enabled(False)
-            _restore.enter_context(sdpa_kernel(SDPBackend.MATH))
-            _restore.enter_context(cudnn.flags(enabled=True, deterministic=True, allow_tf32=False))
-        _n_users += 1
     try:
-        with torch.inference_mode(False), torch.no_grad():
+        with _lock:
+            _n_users += 1
+            if _n_users == 1:
+                _set_switches()
+        with ExitStack() as own:  # these switches are the thread's
+            own.enter_context(torch.inference_mode(False))
+            own.enter_context(torch.no_grad())
+            for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps")):
+                own.enter_context(torch.autocast(kind, enabled=False))
             yield
     finally:
         with _lock:
@@ -49,20 +53,57 @@ def steady_torch() -> Iterator[None]:
                 _restore.close()
 
 
-def copy_module(module: nn.Module, share_tensors: bool = False) -> nn.Module:
-    """Copy deeply, even where a layer has kept a result, as a pruned one does."""
-    kept = [each for layer in module.modules() for each in vars(layer).values()]
-    memo = {
-        id(each): each.detach().clone()
-        for each in kept
-        if isinstance(each, Tensor) and each.grad_fn
-    }
-    if share_tensors:
-        memo |= {id(each): each for each in (*module.parameters(), *module.buffers())}
-    return copy.deepcopy(module, memo)
+def _set_switches() -> None:
+    backends: Any = torch.backends
+    _restore.callback(torch.set_num_threads, torch.get_num_threads())
+    _restore.callback(backends.mha.set_fastpath_enabled, backends.mha.get_fastpath_enabled())
+    _restore.enter_context(warnings.catch_warnings())
+    warnings.filterwarnings("ignore", "There is a performance drop")  # of no use to users
+    torch.set_num_threads(1)
+    backends.mha.set_fastpath_enabled(False)
+    _restore.enter_context(sdpa_kernel(SDPBackend.MATH))
+    products = backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn, backends.mkldnn.matmul
+    settings = [(each, "fp32_precision", "ieee") for each in products]
+    for owner, name, value in [*settings, (backends.cudnn, "deterministic", True)]:
+        _restore.callback(setattr, owner, name, getattr(owner, name))
+        setattr(owner, name, value)
+    if "torch._dynamo" in sys.modules:  # otherwise nothing has been compiled
+        _restore.enter_context(torch.compiler.set_stance("force_eager"))
 
 
-def trace(function: Callable[..., Any], *examples: Tensor) -> Callable[..., Any]:
+def to_array(values: Tensor) -> Array:
+    return values.cpu().numpy().astype(np.float64)
+
+
+def traced_force(
+    key: Hashable, steered: Callable[..., tuple[Tensor, Tensor]], states: Tensor, knobs: Tensor
+) -> Force:
+    """Return the batched gradient of a cost, with that cost and its values, for these shapes.
+
+    A worker is sent a new copy of the problem with each task, so the ``key`` stands for it.
+    """
+    from torch.func import grad, vmap
+
+    def total(states: Tensor, knobs: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+        costs, values = vmap(steered)(states, knobs)
+        return costs.sum(), (costs, values)
+
+    def force(states: Tensor, knobs: Tensor) -> tuple[Tensor, ...]:
+        slopes, rest = grad(total, has_aux=True)(states, knobs)
+        return slopes.nan_to_num(0, 0, 0), *rest
+
+    if (graph := _graphs.get(key)) is None:
+        with _lock:
+            while len(_graphs) >= MOST_GRAPHS:
+                del _graphs[next(iter(_graphs))]
+            try:
+                graph = _graphs[key] = _trace(force, states.clone(), knobs.clone())
+            except RuntimeError:
+                graph = _graphs[key] = force
+    return graph
+
+
+def _trace(function: Callable[..., Any], *examples: Tensor) -> Callable[..., Any]:
     """Return the bare operations that ``function`` makes on arguments of these shapes.
 
     For a small module, batching and differentiating take longer than the arithmetic does.
@@ -70,7 +111,9 @@ def trace(function: Callable[..., Any], *examples: Tensor) -> Callable[..., Any]
     from torch.fx.experimental.proxy_tensor import make_fx
 
     with _lock:  # tracing patches torch.nn for all threads
-        traced = make_fx(function, {aten.bmm.default: _shared_product})(*examples)
+        traced = make_fx(
+            function, {aten.bmm.default: _shared_product}, _error_on_data_dependent_ops=False
+        )(*examples)
     for node in list(traced.graph.nodes):
         if node.target in RESHAPES:
             before, after = node.args[0].meta.get("val"), node.meta.get("val")
@@ -86,7 +129,7 @@ def describe(function: Callable[..., Any], *examples: Tensor) -> list[object]:
     from torch.fx.experimental.proxy_tensor import make_fx
 
     with _lock:
-        traced = make_fx(function)(*examples)
+        traced = make_fx(function, _error_on_data_dependent_ops=False)(*examples)
     names = [str(node.target) for node in traced.graph.nodes if node.op == "get_attr"]
     return [traced.code, *(getattr(traced, name).detach().cpu().numpy() for name in names)]
 

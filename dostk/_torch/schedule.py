@@ -17,6 +17,7 @@ from dostk._density.diagnostics import (
     ImpreciseLevels,
     LossesBeyondReach,
     LostDigits,
+    MissedWell,
     PopulationsDisagree,
     StillWarm,
 )
@@ -28,13 +29,13 @@ from dostk._runtime.parallel import Threads, Workers, count_jobs
 from dostk._runtime.running import fingerprint
 from dostk._simd.arrays import Array
 from dostk._simd.streams import make_generator, resample
-from dostk._torch import guessing
+from dostk._torch import guessing, wells
 from dostk._torch.guessing import Aim, Guessing
 from dostk._torch.paths import LossPath, error_paths, margin_units
 from dostk._torch.problem import Problem
 from dostk._torch.reading import Reading
 from dostk._torch.records import Draws
-from dostk._torch.running import describe
+from dostk._torch.targets import FORBIDDEN
 from dostk.sampling._annealing.counting import LevelAnnealing, measure
 from dostk.sampling._annealing.findings import Findings, Goal
 from dostk.sampling._annealing.lengthening import AnnealingState, Ladder
@@ -50,6 +51,7 @@ from dostk.sampling._tolerance import Errors, Tolerance
 PILOT_NUMBERS, PILOT_DRAWS = 2 * 10**8, (256, 4096)
 AUTO_BUDGETS = 6  # of the other samplers, which makes about an hour of one core
 N_JUDGED_BETAS = 12
+STAND_IN_UNITS = 30  # by which what stands for an infinite loss lies above the usual ones
 MOST_BLUR = 0.2  # of beta times the loss by rounding, in nats
 
 A = TypeVar("A", bound=Resumable)
@@ -68,7 +70,7 @@ class Outcome(NamedTuple):
 
 class Fitting:
     def __init__(self, reading: Reading, settings: Settings) -> None:
-        self.problem, _, self.size, self.most_threads = reading
+        self.problem, _, self.size, self.most_threads, _ = self.reading = reading
         self.settings, self.budget = settings, settings.budget
         self.n_populations = settings.n_populations
         rng = make_generator(settings.random_state, "module")
@@ -77,13 +79,8 @@ class Fitting:
         self.n_pilot = int(-(-n_draws // self.problem.batch) * self.problem.batch)
 
     def _key(self, *more: object) -> str:
-        """The traced operations stand for the module, the loss, the prior and the rows."""
-        problem = self.problem
-        state = problem.noise(0, problem.n_sites)
-        code = describe(lambda each: problem.loss_of(problem.outputs(each)), state)
-        return fingerprint(
-            *code, problem.batch, self.n_populations, self.settings.random_state, *more
-        )
+        shape = self.problem.batch, self.n_populations, self.settings.random_state
+        return fingerprint(*self.reading.key(), *shape, *more)
 
     def _n_jobs(self) -> int | None:
         fits = count_jobs(self.budget.n_jobs) <= self.most_threads
@@ -115,12 +112,14 @@ class Fitting:
             key = partial(self._key, "anneal", *shape, *budget.tolerance.key)
             return budget.resume(make_job, self.seed, key, workers.remote)
 
-    def _goes_on(self, drawn: Guessing) -> bool:
-        return drawn.gave_up and drawn.n_steps < drawn.most and self.budget.seconds_left > 0
+    def _goes_on(self, drawn: Guessing, missed: bool = False) -> bool:
+        """Draws have ``missed`` a level if a descent has found one below theirs."""
+        needed = drawn.gave_up or (missed and drawn.state.enough)
+        return needed and drawn.n_steps < drawn.most and self.budget.seconds_left > 0
 
-    def _stopped(self, drawn: Guessing) -> list[Diagnostic]:
+    def _stopped(self, drawn: Guessing, missed: bool = False) -> list[Diagnostic]:
         spent = self.budget.spent(drawn.n_steps, drawn.n_steps >= drawn.most)
-        return [] if drawn.state.enough else [spent]
+        return [] if drawn.state.enough and not missed else [spent]
 
     def count_errors(self, energy_range: object, ends: Range, local: bool) -> Outcome:
         problem, binning = self.problem, Binning(self.problem.levels, trimmed=False)
@@ -130,10 +129,15 @@ class Fitting:
         drawn, resumed = self._guess(aim, self.n_pilot if given is None else PILOT_DRAWS[0], given)
         pilot, units, n_drawn = drawn.state.energies[: self.n_pilot], np.zeros(0), 0
         wanted = guessing.down_from_bulk(pilot, n_levels) if given is None else given
-        if self._goes_on(drawn):
+        # The trained network at the centre of a basin proves its own level occupied.
+        known = np.concatenate([drawn.state.best[:1], np.zeros_like(drawn.state.best[:local])])
+        lowest, missed = drawn.state.energies.min(), False
+        if lowest > np.flatnonzero(wanted)[0] or self._goes_on(drawn):
             units, has_ties = margin_units(problem)
-            # The trained network at the centre of a basin proves its own level occupied.
-            known = np.concatenate([drawn.state.best[:1], np.zeros_like(drawn.state.best[:local])])
+            known = np.concatenate([known, wells.fewest_errors(problem, units, drawn.state.best)])
+            levels = problem.levels_of(known)
+            missed = bool(np.any(wanted[levels] & (levels < lowest)))
+        if self._goes_on(drawn, missed):
             paths = error_paths(problem, self.size, self.n_populations, units, wanted)
             paths = paths[-1:] if has_ties else paths  # the hinge cannot see which way they go
             make_job = partial(_DrawnAnnealing, pilot, Goal(problem, wanted, known), paths)
@@ -143,7 +147,8 @@ class Fitting:
             )
             resumed += measurement.resumed_from_step
         else:
-            measurement = guessing.count_levels(drawn, wanted, self._stopped(drawn), resumed)
+            reasons = self._stopped(drawn, missed)
+            measurement = guessing.count_levels(drawn, wanted, reasons, resumed)
         dos, spectrum = _errors_density(measurement, binning, asked, wanted, problem.n_sites)
         ranges = {"energy_range": energy_range}
         converged = has_converged(measurement, problem.levels, wanted[:, None], "network", ranges)
@@ -153,17 +158,27 @@ class Fitting:
 
     def measure_loss(self, max_beta: float, ends: Range) -> Outcome:
         problem, n_populations = self.problem, self.n_populations
-        binned = partial(_loss_density, ends=ends, problem=problem)
         drawn, resumed = self._guess(
             guessing.aim_at_beta(max_beta, self.budget.tolerance), self.n_pilot, max_beta
         )
         energies, n_steps, ladder = drawn.state.energies, drawn.n_steps, None
-        pilot = energies[: self.n_pilot]
-        spread = np.ptp(np.quantile(pilot, [0.16, 0.84])) / 2 or pilot.std() or 1
+        if not len(allowed := (pilot := energies[: self.n_pilot])[pilot < FORBIDDEN]):
+            raise ValueError(
+                f"The loss is not finite for any of {len(pilot)} draws from the prior."
+            )
+        low, high = np.quantile(allowed, [0.16, 0.84])
+        spread = (high - low) / 2 or allowed.std() or 1
         unit = 2.0 ** round(math.log2(spread))  # by which a loss can be divided exactly
+        stand_in = unit * math.ceil(high / unit + STAND_IN_UNITS)
+        energies = np.where(energies < FORBIDDEN, energies, stand_in)
+        pilot, units = energies[: self.n_pilot], np.array([unit, stand_in])
+
+        def binned(lines: Spectrum) -> DensityOfStates:
+            return _loss_density(_without(lines, stand_in), ends, problem)
+
         best, diagnostics = None, self._stopped(drawn)
         if self._goes_on(drawn):
-            path = LossPath(problem, self.size, n_populations, np.array([unit]))
+            path = LossPath(problem, self.size, n_populations, units)
             path.coldest = max_beta * unit
             make_job = partial(
                 LossAnnealing, path, unit, pilot, lambda lines: _errors(binned(lines))
@@ -176,8 +191,17 @@ class Fitting:
             sample = weigh([(np.zeros((0, 2)), 1.0)], energies, n_populations)
             reach = max_beta if drawn.state.enough else _reach_of_draws(energies, max_beta)
             spectrum, spread = spectrum_of(sample, n_populations, reach)
+        voters = self._weighted_draws(drawn, max_beta) if best is None else best.states
+        voters = voters[problem.energies(problem.tensor(voters)) < FORBIDDEN]
+        spectrum, well = _without(spectrum, stand_in), None
+        if np.isfinite(spectrum.se).any():
+            well = wells.missed_well(problem, self.size, spectrum.reach[1], voters, self.seed)
+        if well is not None:
+            spectrum = replace(spectrum, se=np.full(len(spectrum.se), np.inf))
         dos = binned(spectrum)
-        if diagnostics or np.isinf(spectrum.se).any():
+        if well is not None:
+            diagnostics.append(MissedWell(well))
+        elif diagnostics or np.isinf(spectrum.se).any():
             diagnostics += _diagnose(
                 dos, spectrum.reach[1], max_beta, spread, self.budget.tolerance
             )
@@ -185,8 +209,7 @@ class Fitting:
         diagnostics += [LostDigits(blur)] * bool(blur > MOST_BLUR)
         if np.isnan(dos.entropy).all():
             diagnostics.append(LossesBeyondReach(*np.asarray(dos.bin_edges)[[0, -1]]))
-        voters = self._weighted_draws(drawn, max_beta) if best is None else best.states
-        kept = voters, ladder, np.array([unit])
+        kept = voters, ladder, units
         return Outcome(dos, spectrum, *kept, n_steps, resumed, passes(diagnostics))
 
     def _weighted_draws(self, drawn: Guessing, beta: float) -> Array:
@@ -250,6 +273,16 @@ def _errors_density(
     )
     census = census._replace(wanted=asked & ~beyond, lines=spectrum)
     return density_of(census, binning, n_sites, 0.0, "errors"), spectrum or lines
+
+
+def _without(lines: Spectrum, stand_in: float) -> Spectrum:
+    """Leave out the states whose loss is infinite. The others keep their part of the prior."""
+    ends = np.asarray(lines.ends)
+    kept = ~np.any(ends == stand_in, axis=0)
+    by_line = ("energies", "entropy", "se", "deviations", "variances")
+    return replace(
+        lines, **{name: getattr(lines, name)[kept] for name in by_line}, ends=ends[:, kept]
+    )
 
 
 def _loss_density(lines: Spectrum, ends: Range, problem: Problem) -> DensityOfStates:

@@ -2,6 +2,7 @@
 
 from dostk._density.density_of_states import DensityOfStates, JointDensityOfStates
 from dostk.dos._analysis import generalization_curve, overlaps
+from dostk.dos._coefficient import LocalLearningCoefficient, learning_coefficient_curve
 from dostk.dos._exact import ExactDoS
 from dostk.dos._joint import JointWangLandauDoS
 from dostk.dos._propagation import ExpectationPropagationDoS
@@ -18,10 +19,12 @@ __all__ = [
     "ExpectationPropagationDoS",
     "JointDensityOfStates",
     "JointWangLandauDoS",
+    "LocalLearningCoefficient",
     "SystemDoS",
     "TorchDoS",
     "WangLandauDoS",
     "generalization_curve",
+    "learning_coefficient_curve",
     "overlaps",
     "quenched_average",
 ]

@@ -1,31 +1,28 @@
 """TorchDoS."""
 
 import math
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass
-from numbers import Real
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator
 from sklearn.metrics import accuracy_score, r2_score
-from sklearn.utils import Bunch, ClassifierTags, RegressorTags, Tags, check_array
+from sklearn.utils import Bunch, ClassifierTags, RegressorTags, Tags
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from dostk._density import volumes
 from dostk._density.binning import Range, check_range
+from dostk._density.measurement import N_BEST_STATES
 from dostk._io.schema import stored
 from dostk._simd.arrays import Array
 from dostk._simd.streams import RandomState, drawing_generator
-from dostk._torch.loading import import_torch
-from dostk._torch.records import SampledModule
+from dostk._torch.records import IGNORED, SampledModule, arrays_of, is_for_classes
 from dostk._validation.checks import check_flag, check_int, check_limit, check_real, is_auto
 from dostk._validation.fitting import all_or_nothing
 from dostk._validation.warning import warn
-from dostk.dos._parameters import Limited, Running, described
+from dostk.dos._modules import ModuleEstimator, using_torch
+from dostk.dos._parameters import described
 from dostk.exceptions import ApproximationWarning, NotConvergedWarning
 from dostk.sampling._budget import Budget
 from dostk.sampling._drawing import Fit
@@ -34,15 +31,21 @@ from dostk.sampling._settings import Settings
 if TYPE_CHECKING:
     from torch.nn import Module
 
-LOSSES = ("errors", "log_loss", "squared_error")
-AUTO_MEMORY = 2**31
+    from dostk._torch.problem import Problem
+
+LOSSES = ("errors", "log_loss", "squared_error", "module")
+# The arrays as long as a state that a chain needs, and that a network which a fit keeps needs.
+ARRAYS_PER_CHAIN, ARRAYS_PER_VOTER = 12, 3
 MAX_DRAWN_WEIGHTS = 10**9
 
 
-@stored("TorchDoS", "dos_ classes_ converged_ max_beta_ n_steps_ resumed_from_step_ _sampled")
+@stored(
+    "TorchDoS",
+    "dos_ classes_ center_loss_ converged_ max_beta_ n_steps_ resumed_from_step_ _sampled",
+)
 @described
 @dataclass(eq=False, repr=False)
-class TorchDoS(BaseEstimator, Running, Limited):
+class TorchDoS(ModuleEstimator):
     """Measure how much of a torch module's prior has each number of errors, or each loss.
 
     It draws parameters from the prior and, where that does not reach deep enough, anneals them with
@@ -51,13 +54,10 @@ class TorchDoS(BaseEstimator, Running, Limited):
 
     Parameters
     ----------
-    module : torch.nn.Module
-        Every parameter that requires a gradient is sampled, in evaluation mode. The module itself
-        is never changed.
-    loss : {"errors", "log_loss", "squared_error"} or callable, default="errors"
-        The energy: a count, the mean cross-entropy of logits, the mean over rows and outputs, or
-        ``function(outputs, y)`` giving a scalar tensor. For the first two, a single output means
-        two classes, and above 0 is the second.
+    loss : {"errors", "log_loss", "squared_error", "module"} or callable, default="errors"
+        The energy: a count, or a loss as for :class:`LocalLearningCoefficient`. For the first two,
+        a single output means two classes, and above 0 is the second. A loss of ``inf`` marks
+        parameters that have no weight.
     prior : {"he", "torch"}, float, Distribution or dict, default="he"
         "he" is normal, of variance 2 / fan-in, and "torch" is uniform within 1 / sqrt(fan-in), both
         for a layer's bias too. Under these, normalisation layers keep their present parameters. A
@@ -76,10 +76,6 @@ class TorchDoS(BaseEstimator, Running, Limited):
     energy_range : (float, float) or None, default=None
         The lowest and highest energy wanted; other levels are NaN. For errors, ``(0, 0)`` is much
         faster than the whole curve.
-    device : str or torch.device, default="cpu"
-        Where to compute.
-    max_memory : int or "auto", default="auto"
-        The bytes that the chains and their gradients may take. "auto" is 2 GiB.
     n_walkers : int, "auto" or "cores", default="auto"
         The number of independent populations, rounded up to a multiple of 16. "auto" is 16, and
         "cores" is 16 for each two of ``n_jobs``.
@@ -95,6 +91,8 @@ class TorchDoS(BaseEstimator, Running, Limited):
     classes_ : ndarray of shape (n_classes,)
         For errors and the log loss: the label of each output. Whole numbers from 0 name outputs, as
         in torch; other labels must all be present, and are taken in sorted order.
+    center_loss_ : float
+        With ``local=True``: the energy of the module's present parameters.
     converged_ : bool
         False if the budget ran out first; a ``ConvergenceWarning`` then says what is doubtful.
     max_beta_ : float
@@ -103,7 +101,6 @@ class TorchDoS(BaseEstimator, Running, Limited):
         The draws and trajectories made, and those of them that a checkpoint held.
     """
 
-    module: "Module"
     _: KW_ONLY
     loss: Any = "errors"
     prior: object = "he"
@@ -112,8 +109,6 @@ class TorchDoS(BaseEstimator, Running, Limited):
     tol: float = 0.5
     rtol: float = 0.0
     energy_range: Range | None = None
-    device: object = "cpu"
-    max_memory: int | str = "auto"
     n_walkers: int | str = "auto"
     max_steps: int | str = "auto"
 
@@ -130,120 +125,93 @@ class TorchDoS(BaseEstimator, Running, Limited):
         return tags
 
     def _classifies(self) -> bool:
-        return self.loss in LOSSES[:2]
-
-    def _params_without_code(self) -> dict[str, object]:
-        """A file keeps the text of a distribution; the fit has what it needs of it as arrays."""
-
-        def plain(value: object) -> object:
-            if isinstance(value, Mapping):
-                return {name: plain(each) for name, each in value.items()}
-            return value if isinstance(value, str | Real) else repr(value)
-
-        loss = None if callable(self.loss) else self.loss
-        return {
-            "module": None,
-            "loss": loss,
-            "prior": plain(self.prior),
-            "device": str(self.device),
-        }
+        return self.loss in LOSSES[:2] or is_for_classes(self.loss)
 
     @all_or_nothing
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+    def fit(self, X: Any, y: Any = None) -> Self:
         """Estimate the density of states.
 
         Parameters
         ----------
-        X : array-like or tensor of shape (n_samples, ...)
-            The rows, in the shape that the module takes. They are cast as it needs.
-        y : array-like or tensor of shape (n_samples, ...)
-            Their labels or targets.
+        X, y
+            The rows, and their labels or targets, as in :meth:`LocalLearningCoefficient.fit`.
 
         Returns
         -------
         self
             The fitted estimator.
         """
-        import_torch("TorchDoS")
-        from dostk._torch import networks, reading, schedule
-
-        if not callable(self.loss) and self.loss not in LOSSES:
-            raise ValueError(f"loss must be one of {LOSSES} or a function, got {self.loss!r}.")
         settings, ends = Settings.of(self), check_range(self.energy_range)
-        local, device = check_flag("local", self.local), reading.check_device(self.device)
-        rows, targets = self._read_rows(X, reset=True), _read_targets(y)
-        if len(targets) != len(rows):
-            raise ValueError(f"X has {len(rows)} rows, but y has {len(targets)}.")
-        beta = len(rows) if is_auto(self.max_beta) else self.max_beta
+        local, data = check_flag("local", self.local), self._read_data(X, y, LOSSES)
+        n_rows = max(map(len, arrays_of(data[0]).values()))
+        beta = n_rows if is_auto(self.max_beta) else self.max_beta
         beta = check_real("max_beta", beta, 0, strict=True, also="'auto'")
-        memory = AUTO_MEMORY if is_auto(self.max_memory) else self.max_memory
-        memory = int(check_real("max_memory", memory, 0, strict=True, also="'auto'"))
+        n_arrays = ARRAYS_PER_CHAIN * settings.n_populations + ARRAYS_PER_VOTER * N_BEST_STATES
+        self._forget("classes_", "center_loss_")
 
-        with _using_torch():
-            module = reading.check_module(self.module)
-            options = self.loss, self.prior, local, beta, device, memory, settings.n_populations
-            read = reading.read(module, rows, targets, *options)
+        with using_torch(self):
+            from dostk._torch import networks, schedule
+
+            read, module = self._read_module(data, self.prior, local, beta, n_arrays)
             problem, fitting = read.problem, schedule.Fitting(read, settings)
+            if local:
+                self.center_loss_ = problem.energies(
+                    0 * problem.noise(0, 1, problem.n_sites)
+                ).item()
             if problem.task.loss == "errors":
                 result, beta = fitting.count_errors(self.energy_range, ends, local), math.inf
             else:
                 result = fitting.measure_loss(beta, ends)
             kept = result.spectrum, result.voters, networks.signature(problem, result.voters)
         sizes = problem.batch, read.size, read.most_threads
+        function = self.loss if callable(self.loss) else None
         self._sampled = SampledModule(
-            problem.task, *kept, result.ladder, result.units, sizes, module, problem.function
+            problem.task, *kept, result.ladder, result.units, sizes, module, function
         )
         if read.classes is not None:
             self.classes_ = read.classes
-        elif hasattr(self, "classes_"):
-            del self.classes_
         self.dos_, self.converged_, self.max_beta_ = result.dos, result.converged, beta
         self.n_steps_, self.resumed_from_step_ = result.n_steps, result.resumed_from
         return self
 
-    def _read_rows(self, X: ArrayLike, reset: bool) -> Array:
-        X = _from_tensor(X)
-        options = {"allow_nd": True, "ensure_2d": np.ndim(X) > 1, "copy": reset}
-        rows: Array = validate_data(self, X, reset=reset, **options)
-        return rows
-
-    def _problem(self, module: "Module | None", loss: Any = None) -> tuple[Any, Any]:
+    def _problem(self, module: "Module | None", loss: Any = None) -> tuple["Problem", "Module"]:
         """Return the fitted problem, and the module in its own precision."""
-        from dostk._torch import networks, reading
+        from dostk._torch import modules, networks, reading
 
         fit = self._sampled
         if module is None and fit.module is None:
             raise ValueError("A file holds no code, so pass the module again, as module=.")
-        module = fit.module if module is None else reading.check_module(module)
+        module = fit.module if module is None else modules.check_module(module)
         function = (loss or fit.function) if fit.task.loss == "loss" else None
         return networks.rebuild(fit, module, function, reading.check_device(self.device)), module
 
-    def _mean_outputs(self, X: ArrayLike, module: "Module | None") -> Array:
+    def _mean_outputs(self, X: Any, module: "Module | None") -> Array:
         check_is_fitted(self)
-        rows, fitted = self._read_rows(X, reset=False), self._sampled.task.X
-        if fitted.dtype.kind != "f" and np.any(rows % 1):
-            raise ValueError("X must hold whole numbers, as it did in fit.")
-        with _using_torch():
+        rows, fitted = self._read_rows(X, None, reset=False)[0], self._sampled.task.X
+        if isinstance(rows, np.ndarray) and isinstance(fitted, np.ndarray):
+            if fitted.dtype.kind != "f" and np.any(rows % 1):
+                raise ValueError("X must hold whole numbers, as it did in fit.")
+            rows = rows.astype(np.float64 if fitted.dtype.kind == "f" else np.int64)
+        with using_torch(self):
             from dostk._torch.networks import mean_outputs
 
-            problem, _ = self._problem(module)
-            rows = rows.astype(np.float64 if fitted.dtype.kind == "f" else np.int64)
-            return mean_outputs(problem, self._sampled.voters, rows)
+            classify = hasattr(self, "classes_")
+            return mean_outputs(*self._problem(module), self._sampled.voters, rows, classify)
 
     @available_if(_classifies)  # type: ignore[untyped-decorator]
-    def predict_proba(self, X: ArrayLike, module: "Module | None" = None) -> Array:
+    def predict_proba(self, X: Any, module: "Module | None" = None) -> Array:
         """Return the networks' votes for each class or, for the log loss, their mean probabilities.
 
         The arguments are those of :meth:`predict`.
         """
         return self._mean_outputs(X, module)
 
-    def predict(self, X: ArrayLike, module: "Module | None" = None) -> Array:
+    def predict(self, X: Any, module: "Module | None" = None) -> Array:
         """Predict with up to 63 networks of the lowest level found or, for a loss, of ``max_beta``.
 
         Parameters
         ----------
-        X : array-like or tensor of shape (n_samples, ...)
+        X : array, tensor, dict, Dataset or DataLoader
             The rows.
         module : torch.nn.Module or None, default=None
             Needed only after :func:`dostk.load`, because files hold no code.
@@ -254,15 +222,24 @@ class TorchDoS(BaseEstimator, Running, Limited):
             The likeliest labels or, for other losses, the mean outputs.
         """
         outputs, task = self._mean_outputs(X, module), self._sampled.task
-        if task.loss in LOSSES[:2]:
-            return np.asarray(self.classes_[outputs.argmax(axis=1)])
+        if hasattr(self, "classes_"):
+            return np.asarray(self.classes_[outputs.argmax(axis=-1)])
         flat = task.loss == "squared_error"
         return outputs.reshape(len(outputs), *task.y.shape[1:]) if flat else outputs
 
-    def score(self, X: ArrayLike, y: ArrayLike, module: "Module | None" = None) -> float:
+    def score(self, X: Any, y: Any = None, module: "Module | None" = None) -> float:
         """Return the accuracy of :meth:`predict` or, if it gives no labels, its R²."""
-        metric = accuracy_score if hasattr(self, "classes_") else r2_score
-        return float(metric(_read_targets(y), self.predict(X, module)))
+        check_is_fitted(self)
+        rows, targets = self._read_rows(X, y, reset=False)
+        if targets is None:
+            raise ValueError("score needs y, or an X that holds the labels.")
+        predicted = self.predict(
+            rows if isinstance(rows, dict) else X if y is not None else rows, module
+        )
+        if not hasattr(self, "classes_"):
+            return float(r2_score(targets, predicted))
+        counted = (targets != IGNORED) | (predicted.ndim == 1)
+        return float(accuracy_score(targets[counted], predicted.reshape(targets.shape)[counted]))
 
     def sample_networks(
         self,
@@ -304,14 +281,14 @@ class TorchDoS(BaseEstimator, Running, Limited):
         ends, log_probability = self._bin_of(check_real("energy", energy))
         rng = drawing_generator(random_state, self.random_state, "networks")
         walk = Fit(Settings.of(self, budget), self.n_steps_, self.converged_)
-        with _using_torch():
+        with using_torch(self):
             from dostk._torch import networks, reading
 
             problem, module = self._problem(module, loss)
             if fit.task.loss == "loss" and problem.function is None:
                 raise ValueError("A file holds no code, so pass the loss again, as loss=.")
             problem.batch, size, most_threads = fit.sizes
-            read = reading.Reading(problem, None, size, most_threads)
+            read = reading.Reading(problem, None, size, most_threads, [])
             states = networks.draw_states(read, fit, walk, ends, log_probability, n, rng)
             return networks.state_dicts(problem, module, states)
 
@@ -378,6 +355,7 @@ class TorchDoS(BaseEstimator, Running, Limited):
         if beta > self.max_beta_ * (1 + 1e-9):
             raise ValueError(f"beta must be at most max_beta, {self.max_beta_:g}, got {beta:g}.")
         result = volumes.learning_coefficient(self._sampled.spectrum, beta)
+        result.levelled_off &= result.value - 3 * result.se < 0.51 * self.dos_.n_weights
         if not self.converged_:
             result.se, result.levelled_off = math.inf, False
             warn(
@@ -393,31 +371,3 @@ class TorchDoS(BaseEstimator, Running, Limited):
                 "half. The error bar is not that of the limit. Raise max_beta.",
             )
         return result
-
-
-@contextmanager
-def _using_torch() -> Iterator[None]:
-    import_torch("TorchDoS")
-    from dostk._torch.paths import forget_graphs
-    from dostk._torch.running import steady_torch
-
-    try:
-        with steady_torch():
-            yield
-    finally:
-        forget_graphs()
-
-
-def _from_tensor(values: Any) -> Any:
-    if not hasattr(values, "detach"):
-        return values
-    short = values.is_floating_point() and values.element_size() < 4
-    return (values.float() if short else values).detach().cpu().numpy()
-
-
-def _read_targets(y: ArrayLike) -> Array:
-    if y is None:
-        raise ValueError("TorchDoS requires y to be passed, but the target y is None.")
-    options = {"ensure_2d": False, "allow_nd": True, "dtype": None, "input_name": "y"}
-    targets: Array = check_array(_from_tensor(y), **options)
-    return np.array(targets.tolist()) if targets.dtype.hasobject else targets

@@ -129,8 +129,9 @@ class BinaryConnectClassifier(ClassifierMixin, BaseEstimator):
                 optimizer = torch.optim.Adam([latent], lr=rate)
             for batch in torch.tensor(rng.permutation(len(rows))).split(size):
                 optimizer.zero_grad()
-                outputs = _forward(torch, architecture, _sign(torch, latent), images[batch])
-                torch.nn.functional.cross_entropy(outputs, answers[batch]).backward()
+                with torch.enable_grad():
+                    outputs = _forward(torch, architecture, _sign(latent), images[batch])
+                    torch.nn.functional.cross_entropy(outputs, answers[batch]).backward()
                 optimizer.step()
                 latent.data.clamp_(-1, 1)
             weights = np.where(latent.detach().numpy() > 0, 1, -1)
@@ -161,10 +162,10 @@ class BinaryConnectClassifier(ClassifierMixin, BaseEstimator):
         return np.asarray(self.classes_[arithmetic.classify(rows, weights)])
 
 
-def _sign(torch: Any, values: Any) -> Any:
+def _sign(values: Any) -> Any:
     """Return signs whose gradient is that of the values, clipped to [-1, 1]."""
     clipped = values.clamp(-1, 1)
-    return torch.where(values > 0, 1.0, -1.0) + (clipped - clipped.detach())
+    return (2 * (values > 0) - 1) + (clipped - clipped.detach())
 
 
 def _forward(torch: Any, architecture: Architecture, weights: Any, inputs: Any) -> Any:
@@ -182,7 +183,7 @@ def _forward(torch: Any, architecture: Architecture, weights: Any, inputs: Any) 
         spread = (sums.square().mean() + 1e-30).sqrt()
         values, constant = sums / spread, constant / spread
         if stage.activation == "sign":
-            values, constant = _sign(torch, values), architecture.intercept
+            values, constant = _sign(values), architecture.intercept
         elif stage.activation == "relu":
             values = values.relu()
     return LOGIT_SPREAD * functional.pad(values, (int(architecture.n_outputs == 1), 0))

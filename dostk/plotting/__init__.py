@@ -1,5 +1,6 @@
 """Displays in scikit-learn's style: each holds computed values and draws on given axes."""
 
+from dostk.plotting._coefficients import CoefficientCurveDisplay, TracesDisplay
 from dostk.plotting._dos import DensityOfStatesDisplay
 from dostk.plotting._ising import PairwiseIsingDisplay
 from dostk.plotting._layers import LayerReportDisplay
@@ -13,6 +14,7 @@ from dostk.plotting._thermodynamics import ThermodynamicsDisplay
 from dostk.plotting._volumes import LearningCoefficientDisplay, VolumeDisplay
 
 __all__ = [
+    "CoefficientCurveDisplay",
     "DensityOfStatesDisplay",
     "FiltersDisplay",
     "GeneralizationCurveDisplay",
@@ -24,5 +26,6 @@ __all__ = [
     "PairwiseIsingDisplay",
     "SamplesDisplay",
     "ThermodynamicsDisplay",
+    "TracesDisplay",
     "VolumeDisplay",
 ]

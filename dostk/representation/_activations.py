@@ -83,7 +83,8 @@ def _of_torch(module: Any, X: Any) -> list[Array]:
     if np.ma.is_masked(X) or not inputs.isfinite().all():
         raise ValueError("X holds NaN, infinite or masked values. Leave out those rows.")
     first = next(module.parameters())
-    if not isinstance(weighted[0], torch.nn.Embedding):
+    embeds = any(isinstance(m, torch.nn.Embedding | torch.nn.EmbeddingBag) for m in weighted)
+    if inputs.is_floating_point() or not embeds:
         inputs = inputs.to(first.dtype)
     batches: list[list[Array]] = []
 

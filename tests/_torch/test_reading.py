@@ -19,6 +19,7 @@ from torch import distributions, nn  # noqa: E402
 from torch.nn import functional  # noqa: E402
 from torch.nn.utils import prune  # noqa: E402
 
+from dostk._torch.modules import select  # noqa: E402
 from dostk._torch.priors import ParameterMap, read_prior  # noqa: E402
 
 RNG = np.random.default_rng(0)
@@ -109,7 +110,7 @@ def test_tied_parameters_count_once_and_frozen_ones_stay():
     (state,) = model.sample_networks(2)
     assert model.dos_.n_weights == 16 + 4 + 10
     assert torch.equal(state["a.weight"], state["b.weight"])
-    for name in ("a.bias", "norm.weight", "norm.running_mean"):
+    for name in ("a.bias", "norm.weight"):
         assert torch.equal(state[name], module.state_dict()[name])
 
 
@@ -129,7 +130,9 @@ def test_tied_parameters_count_once_and_frozen_ones_stay():
 @pytest.mark.parametrize("local", [False, True])
 def test_a_state_maps_to_the_quantiles_of_the_prior(prior, law, local):
     module, like = nn.Conv2d(3, 1, 2), torch.zeros(1).double()
-    parameters = ParameterMap(read_prior(module, prior, local), like)
+    parameters = ParameterMap(
+        read_prior(module, prior, local, select(module, None), 99), module, like
+    )
     for z in (-4.5, -1, 0.2, 3):
         for name, values in parameters(torch.full((13,), z).double()).items():
             shift = module.get_parameter(name).detach().double() - law.median() if local else 0
@@ -155,7 +158,6 @@ def numpy_noise(m, x):
 @pytest.mark.parametrize(
     ("module", "options", "message"),
     [
-        (Wrapped(lambda m, x: m.a(x) * (1 if m.a(x).sum() > 0 else 2)), {}, "cannot be batched"),
         (Wrapped(lambda m, x: m.a(x).detach()), {}, "cannot be differentiated"),
         (Wrapped(lambda m, x: m.a(x).sign()), {}, "cannot be differentiated"),
         (Wrapped(lambda m, x: functional.dropout(m.a(x), 0.01)), {}, "random even in evaluation"),
@@ -169,14 +171,13 @@ def numpy_noise(m, x):
         (nn.Linear(4, 2), {"prior": {"weights": 1.0}}, r"prior names \['weights'\]"),
         (nn.Linear(4, 2), {"prior": distributions.Poisson(1.0)}, "continuous"),
         (nn.Linear(4, 2), {"prior": TWO_MODES}, "gap between its modes"),
-        (Wrapped(lambda m, x: m.a(x)[0], a=nn.GRU(4, 2)), {}, "such as an LSTM"),
         (nn.Linear(4, 2), {"prior": "xavier"}, "prior must be"),
         (nn.Linear(4, 2), {"prior": 0}, "above 0"),
         (nn.Linear(4, 2), {"loss": "squared_error"}, r"shape \(5, 2\), but y has \(5,\)"),
         (nn.Linear(4, 2), {"loss": lambda out, y: out.sum(1)}, "scalar"),
         (nn.Linear(4, 2), {"loss": lambda out, y: out.sum() / 0}, "loss is not finite"),
         (nn.Linear(4, 2), {"loss": "hinge"}, "loss must be"),
-        (nn.Linear(4, 2), {"max_memory": 1000}, "max_memory is 1,000"),
+        (nn.Linear(4, 2), {"max_memory": 1000}, "max_memory has room"),
         (nn.Linear(4, 2), {"device": "nowhere"}, "device='nowhere'"),
         (nn.Linear(4, 2).requires_grad_(False), {}, "no parameter to sample"),
         (nn.LazyLinear(2), {}, "lazy"),
@@ -217,8 +218,10 @@ def test_a_file_holds_no_code_and_opens_without_torch(tmp_path):
         loaded.predict(rows)
     with pytest.raises(ValueError, match="loss="):
         loaded.sample_networks(energy, module=module)
+    other = residual()[0]
+    other.norm.eps = 0.5
     with pytest.raises(ValueError, match="not the module"):
-        loaded.sample_networks(energy, module=residual()[0], loss=options["loss"])
+        loaded.sample_networks(energy, module=other, loss=options["loss"])
     np.testing.assert_array_equal(loaded.predict(rows, module), model.predict(rows))
     drawn = loaded.sample_networks(energy, module=module, loss=options["loss"])
     torch.testing.assert_close(drawn, model.sample_networks(energy))

@@ -90,6 +90,14 @@ def volume_hypothesis(table):
     assert (table.entropy_se < -0.2 * table.log_share_of_solutions).all()
 
 
+def grokking(table):
+    """It fits its rows long before any others."""
+    assert table.train_accuracy.min() > 0.95
+    assert table.test_accuracy.iloc[1] < 0.3 < 0.8 < table.test_accuracy.iloc[2]
+    assert table.converged.all()
+    assert (table.value > 3 * table.se).all()
+
+
 def guess_and_check(table):
     by_size = table[table.varied == "n_images"]
     assert rises(by_size.random_accuracy)
@@ -164,7 +172,7 @@ def test_experiment(name, tmp_path_factory, monkeypatch):
     monkeypatch.setattr(Study, "seeds", lambda self, count: range(10 if count == 30 else 2))
     monkeypatch.setattr("dostk.experiments._thesis.QUICK_WIDTHS", (12, 8, 6, 4))
     monkeypatch.setattr(_images, "download", None)
-    if name in ("volume-hypothesis", "guess-and-check"):
+    if name in ("volume-hypothesis", "guess-and-check", "grokking"):
         pytest.importorskip("torch")
     shared = tmp_path_factory.getbasetemp() / "experiments"
     assert main(["reproduce", name, "--quick", "--n-jobs", "1", "--out", str(shared)]) == 0
