@@ -29,6 +29,9 @@ if TYPE_CHECKING:
 SHORTEST, MOST_DOUBLINGS, MEAN_STEPS = 4, 8, 12
 # A trajectory takes no more work than this, some two seconds, unless it is shorter than MEAN_STEPS.
 MOST_WORK = 6 * 10**10
+# Such costly ones begin with so few steps, and gain one every so many rungs. A rough answer needs
+# only short passes, in which more temperatures serve better than longer trajectories.
+HURRIED, RUNGS_PER_STEP = 2, 128
 AIMED_ACCEPTANCE, AIMED_CROWDING = 0.75, 0.7
 WIDEST_ANGLE, JITTER = 0.5, (0.5, 1.2)
 # What is learned moves toward each new value by this over the root of the rung's number.
@@ -150,15 +153,17 @@ class Mover:
     def _length(self, rung: int, states: Tensor, angles: Tensor) -> int:
         """No trajectory need outlast a quarter turn of the prior, or the width of the chains."""
         n_steps = SHORTEST * min((rung + 1) & -(rung + 1), 2**MOST_DOUBLINGS)
-        if n_steps == SHORTEST:
-            return n_steps
+        affordable = MOST_WORK / self.path.gradient_cost
+        if affordable < MEAN_STEPS:
+            affordable = min(max(rung // RUNGS_PER_STEP, HURRIED), MEAN_STEPS)
+        if min(n_steps, affordable) <= SHORTEST:
+            return int(min(n_steps, affordable))
         typical, apart = angles.mean(dim=0), states[:: self.path.population_size]
         scaled = ((apart - apart.mean(dim=0)) / typical).double()
         variances = np.linalg.eigvalsh((scaled @ scaled.T).cpu().numpy()) / (len(apart) - 1)
         # In many dimensions, all of them are raised alike by the directions that are not widest.
         widest = math.sqrt(max(variances[-1] - variances[1], 0))
         useful = math.pi / 2 * min(widest, 1 / typical.median().item())
-        affordable = max(MOST_WORK / self.path.gradient_cost, MEAN_STEPS)
         return int(max(min(n_steps, useful, affordable), SHORTEST))
 
     def _travel(

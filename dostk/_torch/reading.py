@@ -2,6 +2,7 @@
 
 import math
 import re
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -75,6 +76,16 @@ def check_device(device: Any) -> torch.device:
 
 def read(original: nn.Module, module: nn.Module, X: Inputs, y: Array, asked: Asked) -> Reading:
     """``module`` is a copy of the ``original``. Their own errors reach the user as they are."""
+    few, every = _few_rows(X, y), np.arange(max(map(len, arrays_of(X).values())))
+    if len(few) < len(every):
+        with suppress(RuntimeError, IndexError, AssertionError):
+            return _read(original, module, X, y, asked, few)
+    return _read(original, module, X, y, asked, every)  # a graph network, say, takes all or none
+
+
+def _read(
+    original: nn.Module, module: nn.Module, X: Inputs, y: Array, asked: Asked, few: Array
+) -> Reading:
     function, name = (asked.loss, "loss") if callable(asked.loss) else (None, asked.loss)
     masks = modules.select(module, asked.parameters)
     double = any(each.dtype == torch.float64 for each in module.parameters())
@@ -89,7 +100,7 @@ def read(original: nn.Module, module: nn.Module, X: Inputs, y: Array, asked: Ask
         X, y = map_arrays(lambda each: each[rows], task.X), task.y[rows] if task.y.size else task.y
         return Problem(replace(task, X=X, y=y), module, function, asked.device)
 
-    few, watch = _few_rows(X, y), modules.Watch(original)
+    watch = modules.Watch(original)
     labels = targets.as_numbers(y, name) if name == "module" else np.zeros(0)
     task = Task(prior, X, labels, name, double, 2**62, np.ones(1))
     task, outputs = _first_call(task, problem_of, few, watch, asked.local)
@@ -108,15 +119,15 @@ def read(original: nn.Module, module: nn.Module, X: Inputs, y: Array, asked: Ask
     room = asked.max_memory // width - asked.n_arrays * small.n_sites
     fitting = max(int(min(CHUNK_NUMBERS[kind], room / 3 / BACKWARD_FACTOR) / per_row), 1)
     if (chunk_size := asked.batch_size or fitting) < n_rows:
-        task = _in_chunks(task, small, states, energies, few, chunk_size)
+        with suppress(RuntimeError, IndexError, AssertionError):
+            task = _in_chunks(task, small, states, energies, few, chunk_size)
 
     problem = problem_of(task)
     n_saved = math.ceil(per_row * min(task.chunk_size, n_rows))
     each = BACKWARD_FACTOR * n_saved + 4 * problem.n_sites
     if each > room:
-        whole = " The loss is no mean over rows, so they cannot be split." * (
-            chunk_size < n_rows <= task.chunk_size
-        )
+        rigid = chunk_size < n_rows <= task.chunk_size
+        whole = " The loss is no mean over rows, so they cannot be split." * rigid
         raise ValueError(
             f"The chains need at least {asked.max_memory + (each - room) * width:,} bytes, and "
             f"max_memory is {asked.max_memory:,}.{whole} Raise it, or lower batch_size."
@@ -155,9 +166,8 @@ def _first_call(
         whole = np.abs(real).max() < 2**53 and np.all(real % 1 == 0)
         kinds = [real, *([X.astype(np.int64)] if whole else [])]
         layers = problem_of(task, few).module.modules()
-        kinds = kinds[
-            :: -1 if any(isinstance(m, nn.Embedding | nn.EmbeddingBag) for m in layers) else 1
-        ]
+        if any(isinstance(layer, nn.Embedding | nn.EmbeddingBag) for layer in layers):
+            kinds.reverse()
     for rows in kinds:
         small, outputs = problem_of(task := replace(task, X=rows), few), list[Any]()
         small.load(small.parameters(small.noise(0, small.n_sites)))

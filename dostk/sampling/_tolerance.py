@@ -21,12 +21,17 @@ class Errors(NamedTuple):
 UNKNOWN = Errors(np.array([np.inf]), np.zeros(1))
 
 
+def _depth(log_probability: Array) -> Array:
+    """What was not found is allowed no more than ``tol``."""
+    return np.abs(np.nan_to_num(log_probability, neginf=0))
+
+
 class Tolerance(NamedTuple):
     tol: float = 0.0
     rtol: float = 0.0
 
     def allowed(self, log_probability: Array) -> Array:
-        return self.tol + self.rtol * np.abs(np.nan_to_num(log_probability, neginf=0))
+        return self.tol + self.rtol * _depth(log_probability)
 
     def excess(self, errors: Errors) -> float:
         """Return the largest ratio of an error to what is allowed. Up to 1, the run is done."""
@@ -34,8 +39,9 @@ class Tolerance(NamedTuple):
 
     def least_rtol(self, errors: Errors) -> float:
         """Return the ``rtol`` that these errors would meet, with the same ``tol``."""
-        depths = np.maximum(np.abs(errors.log_probability), 1e-300)
-        return float(np.max(np.maximum(errors.se - self.tol, 0) / depths))
+        depths = np.maximum(_depth(errors.log_probability), 1e-300)
+        with np.errstate(over="ignore"):
+            return float(np.max(np.maximum(errors.se - self.tol, 0) / depths))
 
     @property
     def key(self) -> tuple[str, ...]:
@@ -70,7 +76,7 @@ class Checks:
 
     def add(self, errors: Errors, tolerance: Tolerance) -> None:
         """Keep only the errors that exceed those of all likelier levels. No other can decide."""
-        depths = np.abs(errors.log_probability) * (tolerance.rtol > 0)
+        depths = _depth(errors.log_probability) * (tolerance.rtol > 0)
         order = np.lexsort((-errors.se, depths))
         se = errors.se[order]
         kept = order[np.r_[True, se[1:] > np.maximum.accumulate(se)[:-1]]]

@@ -84,6 +84,7 @@ WORDS = {"input_ids": TOKENS, "attention_mask": MASK, "labels": LABELS}
 WEIGHED = nn.CrossEntropyLoss(torch.tensor([1.0, 5, 0.2]))
 CASES = {
     "branch": (Module(lambda m, x: m.a(x) * (1 if m.a.bias.sum() > 0 else 2)), (X, Y), {}, entropy),
+    "graph": (Module(lambda m, x: m.a(torch.eye(23).roll(1, 0) @ x)), (X, Y), {}, entropy),
     "list": (listed(), (X, Y), {}, entropy),
     "buffers": (with_buffers(), (X, Y), {}, entropy),
     "loader": (nn.Linear(4, 3), [DataLoader(TensorDataset(X, Y), 5, shuffle=True)], {}, entropy),
@@ -144,7 +145,7 @@ def test_losses_and_gradients_are_the_users_own(name, batch_size):
             return (loss := problem.loss_of(outputs, chunk)), loss[None]
 
         slopes, losses, _ = problem.force(steer, "test", states, states)
-    assert len(problem.chunks) == (1 if batch_size == "auto" or name == "no mean" else 6)
+    assert len(problem.chunks) == (1 if batch_size == "auto" or name in ("no mean", "graph") else 6)
     for state, slope, loss in zip(states, slopes, losses, strict=True):
         twin, values = copy.deepcopy(module), problem.parameters(state)
         twin.load_state_dict(values, strict=False)
