@@ -61,7 +61,7 @@ def run(study: Study) -> Findings:
 
 def _measure(study: Study, name: str, X: Array, y: Array) -> Rows:
     X = ImageResizer(8).fit_transform(X).round() if study.quick else X
-    counts, seeds = study.choose((25, 75, 200, 600, 1200), (25, 35, 45, 60)), study.seeds(3)
+    counts, seeds = study.choose((25, 75, 200, 600), (25, 35, 45, 60)), study.seeds(3)
     sizes, n_test = study.choose((6, 64), (3, 32)), study.choose(1000, 500)
     steps = study.choose(MOST_STEPS, MOST_STEPS // 50)
     options, cases = study.options(schedule="anneal", tol=1, rtol=RTOL, max_steps=steps), []
