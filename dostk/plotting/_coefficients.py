@@ -90,11 +90,12 @@ class TracesDisplay:
         losses = fit.center_loss_ + fit.traces_[:MOST_CHAINS] / fit.beta_
         times = np.arange(0, n_times := losses.shape[1], n_times // MOST_POINTS + 1)
         for number, chain in enumerate(losses):
-            start = ("from the module's parameters", "from far away")[number % 2]
-            style = {"color": f"C{number % 2}", "linewidth": 0.7, "label": start * (number < 2)}
+            name = ("from the module's parameters", "from far away")[number % 2]
+            style = {"color": f"C{number % 2}", "linewidth": 0.7, "label": name * (number < 2)}
             self.lines_ += self.ax_.plot(times, chain[times], **styled(style, line_style))
         self.ax_.axhline(fit.center_loss_, color="0.2", linestyle="--", label="the module's loss")
-        self.ax_.axvspan(fit.first_counted_, n_times, color="0.92", zorder=0, label="counted")
+        start = fit.first_counted_, fit.center_loss_
+        self.ax_.plot(*start, "^", color="0.2", zorder=3, label="counted from here")
         # The far chains begin at losses that would flatten all the rest.
         shown = np.r_[losses[:, fit.first_counted_ :].ravel(), fit.center_loss_]
         if width := np.ptp(shown):
