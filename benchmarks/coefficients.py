@@ -140,14 +140,14 @@ def language():
 
 def residual():
     """Its labels are the network's own answers, since ImageNet's images are not at hand."""
-    import timm
+    import transformers
 
-    module = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
+    module = transformers.AutoModelForImageClassification.from_pretrained("microsoft/resnet-18")
     X = torch.tensor(fashion()[0][:32]).float().view(-1, 1, 28, 28) / 64 - 2
     X = nn.functional.interpolate(X, 64).repeat(1, 3, 1, 1)
-    options = {"parameters": ["layer4.1.*"], "localization": 1e4}
+    options = {"parameters": ["*.stages.3.layers.1.*"], "localization": 1e4}
     model = LocalLearningCoefficient(module, max_time=600, n_jobs=2, random_state=0, **options)
-    report(model, X, module(X).argmax(dim=1))
+    report(model, X, module(X).logits.argmax(dim=1))
 
 
 def basin():

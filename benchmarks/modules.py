@@ -1,6 +1,7 @@
 """Torch modules: python -m benchmarks.modules PART [ARGUMENT ...].
 
 coefficients [SECONDS]      learning coefficients of linear networks, beside devinterp's
+rough RTOL                  the same for 10-10-10 alone, with an rtol
 deep SECONDS                the same for 16-16-16-16-16
 evidence WEIGHTS            ln Z of a linear regression
 nested WEIGHTS SECONDS      the same beside dynesty
@@ -42,10 +43,10 @@ def fit(model, *data):
     return model
 
 
-def report_coefficient(widths, rank, truth, seconds):
+def report_coefficient(widths, rank, truth, seconds, rtol=0.0):
     module, X, y = known.linear_network(widths, rank)
     print(f"{widths}, rank {rank}, λ = {truth}: ", end="")
-    model = TorchDoS(module, max_beta=BETA, max_time=float(seconds), **SQUARES, **RUN)
+    model = TorchDoS(module, max_beta=BETA, max_time=float(seconds), rtol=rtol, **SQUARES, **RUN)
     result = fit(model, X, y).learning_coefficient()
     print(f"{result.value:.2f} +- {result.se:.2f}, later {result.later:.2f}", flush=True)
 
@@ -75,6 +76,10 @@ def coefficients(seconds=300):
         for rate in (1e-5, 1e-4):
             start, text = time.process_time(), langevin(*known.linear_network(widths, rank), rate)
             print(f"  devinterp: {text}, {time.process_time() - start:.0f} s of CPU", flush=True)
+
+
+def rough(rtol):
+    report_coefficient(*NETWORKS[-1], known.aoyagi_watanabe(*NETWORKS[-1]), 300, float(rtol))
 
 
 def deep(seconds):
@@ -182,5 +187,5 @@ def calibration(n_runs=30):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    parts = coefficients, deep, evidence, nested, lenet, guesses, calibration
+    parts = coefficients, rough, deep, evidence, nested, lenet, guesses, calibration
     {part.__name__: part for part in parts}[sys.argv[1]](*sys.argv[2:])
