@@ -26,7 +26,7 @@ LAYERS = [
     {"_simd", "exceptions"},
     {"_validation"},
     {"_io"},
-    {"_runtime"},
+    {"_runtime", "_files"},
     {"_density"},
     {"_binary", "sampling"},
     {"_torch"},

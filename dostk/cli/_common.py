@@ -9,11 +9,12 @@ from typing import Any, TypeAlias
 
 from sklearn.base import BaseEstimator
 
+from dostk._files.options import check_options
+from dostk._files.table import read_named_table
 from dostk._simd.arrays import Array
 from dostk._validation.checks import printable
 from dostk._validation.warning import warn
 from dostk.datasets._images import LOADERS
-from dostk.datasets._table import read_named_table
 from dostk.exceptions import FileWarning
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
@@ -94,7 +95,7 @@ def read_data(arguments: argparse.Namespace) -> tuple[Array, Any, list[str]]:
     if (arguments.file is None) == (arguments.dataset is None):
         raise ValueError("Give either a file or --dataset NAME.")
     if arguments.file is not None:
-        return read_named_table(arguments.file, arguments)
+        return read_named_table(arguments.file, check_options(vars(arguments)))
     X, y = LOADERS[arguments.dataset](
         subset=arguments.subset,
         data_home=arguments.data_home,

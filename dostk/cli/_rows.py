@@ -7,14 +7,15 @@ import numpy as np
 from sklearn.preprocessing import StandardScaler
 
 from dostk import GlobalScaler, ImageResizer
+from dostk._files.cells import key
+from dostk._files.options import check_options
+from dostk._files.table import read_named_table
 from dostk._simd.arrays import Array
 from dostk._simd.streams import make_generator
 from dostk._validation.checks import check_int
 from dostk.cli import _common
 from dostk.cli._scales import warn_of_scales
 from dostk.datasets import select_classes
-from dostk.datasets._columns import key
-from dostk.datasets._table import read_named_table
 
 Rows = tuple[Array, Array]
 
@@ -49,7 +50,7 @@ def prepare_rows(arguments: argparse.Namespace) -> tuple[Rows, Rows | None, Arra
         held = make_generator(arguments.random_state, "test rows").permutation(pool)[:size]
         train, test = np.setdiff1d(train, held), (X[held], y[held])
     elif arguments.test is not None:
-        rows, labels, test_names = read_named_table(arguments.test, arguments)
+        rows, labels, test_names = read_named_table(arguments.test, check_options(vars(arguments)))
         if arguments.sample_weight and key(arguments.sample_weight) in test_names:
             rows, test_names, _ = _take_weights(rows, test_names, arguments.sample_weight)
         if names and test_names and names != test_names:

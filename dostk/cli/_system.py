@@ -7,6 +7,8 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from dostk import SystemDoS
+from dostk._files.instances import FORMATS, SIGNS, read_instance
+from dostk._files.options import check_options
 from dostk._io.files import write_csv
 from dostk.cli import _common
 from dostk.cli._summary import (
@@ -17,7 +19,6 @@ from dostk.cli._summary import (
     describe_fit,
     write_dos,
 )
-from dostk.datasets._instances import FORMATS, SIGNS, read_instance
 from dostk.plotting import ThermodynamicsDisplay
 from dostk.plotting._canvas import panels, save_png
 from dostk.systems import Ising
@@ -37,14 +38,14 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--ising-format", choices=FORMATS, help="if the file does not show it")
     add("--ising-sign", choices=SIGNS,
         help="minus: E = -sum J s s - sum h s (default); plus: as in Max-Cut")  # fmt: skip
-    add("--fields", type=Path, metavar="FILE", help="h: one number per spin")
+    add("--fields", type=Path, metavar="FILE", help="h: one number per spin, or lines 'site h'")
 
 
 def run(arguments: argparse.Namespace) -> None:
     used = {*OWN_FLAGS, *RUN_FLAGS.split(), *OTHER_FLAGS.split(), *READING_FLAGS.split()}
     _common.refuse_flags(arguments, sorted(vars(arguments).keys() - used), "is not for --ising")
-    named = {"format": arguments.ising_format, "sign": arguments.ising_sign}
-    instance = read_instance(arguments.ising, argparse.Namespace(**vars(arguments), **named))
+    meaning = arguments.ising_format, arguments.ising_sign, arguments.fields
+    instance = read_instance(arguments.ising, *meaning, check_options(vars(arguments)))
     system = Ising._from_instance(instance)
     given = {name: getattr(arguments, name) for name in RUN_FLAGS.split()}
     model = SystemDoS(

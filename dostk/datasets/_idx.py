@@ -3,17 +3,15 @@
 import gzip
 import math
 import struct
-import zlib
 from typing import IO
 
 import numpy as np
 
+from dostk._files.arrays import MAX_BYTES
+from dostk._files.opening import GZIP_ERRORS, GZIP_MAGIC, name_impostor
 from dostk._io.files import PathLike
 from dostk._simd.arrays import Array
 
-MAX_BYTES = 4 * 2**30
-GZIP_MAGIC = b"\x1f\x8b"
-GZIP_ERRORS = (EOFError, gzip.BadGzipFile, zlib.error)
 # No deflate stream expands by more than this.
 MAX_EXPANSION = 1032
 TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
@@ -39,18 +37,6 @@ def read_idx(path: PathLike) -> Array:
     """
     with open(path, "rb") as file:
         return read_idx_stream(file, file.seek(0, 2), str(path))
-
-
-def name_impostor(head: bytes) -> str | None:
-    """Recognise what failed downloads leave behind, from a file's first bytes."""
-    start = head.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
-    if not head:
-        return "is empty"
-    if start.startswith((b"<!doctype", b"<html", b"<head", b"<body", b"<?xml")):
-        return "is an HTML or XML page, probably the error page of a failed download"
-    if start.startswith(b"version https://git-lfs"):
-        return "is a Git LFS pointer, not the data; run 'git lfs pull'"
-    return None
 
 
 def read_idx_stream(file: IO[bytes], size: int, name: str) -> Array:

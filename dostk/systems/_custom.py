@@ -11,9 +11,9 @@ from typing import Any
 from joblib import wrap_non_picklable_objects
 from scipy import LowLevelCallable
 
+from dostk._files.edges import MAX_SITES
 from dostk._io.schema import stored
 from dostk._validation.checks import check_int
-from dostk.datasets._instances import MAX_SITES
 from dostk.systems._potts import MAX_STATES
 
 C_SIGNATURES = {

@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.sparse import csr_array
 
+from dostk._files.edges import MAX_SITES
 from dostk._simd.arrays import Array
 from dostk._validation.checks import check_flag, check_limit, check_real, check_sizes
 from dostk._validation.warning import warn
-from dostk.datasets._instances import MAX_SITES
 from dostk.exceptions import DataWarning
 
 MAX_COUPLINGS = 2 * 10**7

@@ -2,18 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from types import SimpleNamespace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
+from dostk._files.instances import Instance, read_instance
+from dostk._files.options import check_options
 from dostk._io.files import PathLike
 from dostk._io.schema import stored
 from dostk._simd.arrays import Array
 from dostk._validation.checks import check_real
-from dostk.datasets._instances import Instance, read_instance
 from dostk.systems import _graphs
 
 
@@ -154,14 +154,15 @@ class Ising:
         ----------
         path : str or path
             The file; its content decides the format, not its name.
-        format : {"matrix", "edges", "maxcut", "qubo"} or None, default=None
-            None recognises the first two. "maxcut" starts with the numbers of sites and edges, and
-            has the sign "plus". "qubo" is a matrix or list Q of the energy ``x @ Q @ x``.
+        format : {"matrix", "edges", "maxcut", "qubo", "symmetric-qubo"} or None, default=None
+            None recognises the first two. "maxcut" has the sign "plus", and no fields. "qubo" is a
+            matrix or list Q of the energy ``x @ Q @ x``, and "symmetric-qubo" one triangle of it.
         sign : {"minus", "plus"} or None, default=None
             "plus" reads E = +sum J s s + sum h s, as most collections of instances mean, and
             "minus" is dostk's own. None takes what the format declares, and otherwise "minus".
         fields : str, path or None, default=None
-            Another file, with one h for each site. It has the same sign.
+            Another file, with one h for each site in turn, or lines ``site h``. It has the same
+            sign, and shares only ``header``, ``decimal`` and ``encoding``.
         ignore, header, delimiter, decimal, index, encoding, array, skip_rows, transpose
             As in :func:`dostk.datasets.read_table`.
 
@@ -170,15 +171,17 @@ class Ising:
         Ising
             The system, with ``labels``.
         """
-        return cls._from_instance(read_instance(path, SimpleNamespace(**locals())))
+        options = check_options(locals())
+        return cls._from_instance(read_instance(path, format, sign, fields, options))
 
     @classmethod
     def _from_instance(cls, instance: Instance) -> Self:
+        sign, labels = instance.sign, instance.labels
         if instance.of_bits:
-            system = cls.from_qubo(instance.sign * instance.couplings)
-            return replace(system, labels=instance.labels)
-        parts = instance.couplings, instance.fields
-        return cls(*(-instance.sign * each + 0 for each in parts), labels=instance.labels)
+            system = cls.from_qubo(sign * instance.couplings)
+        else:
+            system = cls(-sign * instance.couplings + 0, -sign * instance.fields + 0)
+        return replace(system, labels=labels, offset=system.offset + sign * instance.offset)
 
     @classmethod
     def from_dimod(cls, bqm: Any) -> Self:

@@ -2,55 +2,63 @@
 
 import logging
 import re
-import unicodedata
 from numbers import Integral
 
 import numpy as np
 import pandas as pd
 
+from dostk._files.cells import (
+    ANSWERS,
+    ASK,
+    MISSING,
+    Sheet,
+    has_fraction,
+    is_number,
+    key,
+    to_numbers,
+)
+from dostk._files.options import Column, Options
 from dostk._simd.arrays import Array
 from dostk._validation.checks import check_limit
-from dostk._validation.warning import warn
-from dostk.datasets._cells import ANSWERS, MISSING, Sheet, is_number, to_numbers
-from dostk.datasets._text import ASK
-from dostk.exceptions import FileWarning
 
-INDEX_NAMES = ("index", "level_0", "id", "row")
-LABEL_NAMES = ("class", "label", "target", "kind", "category", "species")
+# What pandas and R put above their row names, and what people put above row numbers.
+ROW_NAMES = re.compile(r"|unnamed: 0(\.\d)?|\.\.\.1|row[._ ]?names?")
+ROW_NUMBERS = re.compile(r"(row[._ ]?)?(index|idx|id|no\.?|nr\.?|number)|row|obs|#|level_0")
+ASK_INDEX = "Say which with index=True or index=False (--index, --no-index)."
 TOTAL = re.compile(r"((grand|sub) ?)?(totals?|sum):?")
 SUMMARY = re.compile(r"\b((sub)?totals?|sums?|all|overall|means?|averages?)\b")
 MOST_ENCODED = 100
-MOST_COUNTED_CLASSES = 26  # one row each, as in a table of prototypes
-
-Column = str | int
+LEAST_COUNTED = 6  # fewer numbers may count up by chance
 
 logger = logging.getLogger("dostk")
 
 
-def key(name: str) -> str:
-    return unicodedata.normalize("NFC", name).strip().lower()
+def filled_columns(sheet: Sheet) -> list[int]:
+    """Spreadsheets and Markdown put empty columns around a table."""
+    unnamed = [c for c in _text_columns(sheet.cells) if not (sheet.names and sheet.names[c])]
+    empty = {c for c in unnamed if not any(str(cell).strip() for cell in sheet.cells[c])}
+    return [column for column in sheet.cells if column not in empty]
 
 
-def choose_columns(
-    sheet: Sheet, label: Column | None, ignore: list[Column], index: bool | None
-) -> tuple[list[int], int | None]:
+def choose_columns(sheet: Sheet, options: Options) -> tuple[list[int], int | None]:
     """Return the columns of the features, and that of the labels."""
-    names, cells, columns = sheet.names, sheet.cells, [*range(sheet.cells.shape[1])]
-    if sheet.written:
-        unnamed = [c for c in _text_columns(cells) if not (names and names[c])]
-        columns = sorted(
-            {*columns} - {c for c in unnamed if not any(str(x).strip() for x in cells[c])}
+    names, columns, label = sheet.names, filled_columns(sheet), options.label
+    n_index = int(bool(options.index))
+    if sheet.written and options.index is not False:
+        # Each further saving with pandas or R adds a column of row numbers.
+        while n_index < len(columns) - 1 and _is_index(
+            sheet, columns[n_index], options, not n_index
+        ):
+            n_index += 1
+    by_position = any(str(c).isdigit() and str(c) not in names for c in options.ignore)
+    if n_index and options.index is None and by_position:
+        raise ValueError(
+            "its first column is a row index, which is left out already. Give the columns "
+            "to ignore by name, or say index=True (--index) to count from the next."
         )
-        if index is None and len(columns) > 1 and not columns[0]:
-            index = _has_index(sheet, str(label) == "0" and "0" not in names)
-            if index and any(str(c).isdigit() and str(c) not in names for c in ignore):
-                raise ValueError(
-                    "its first column is a row index, which is left out already. Give the columns "
-                    "to ignore by name, or say index=True (--index) to count from the next."
-                )
-    columns = columns[bool(index) :]
+    columns = columns[n_index:]
     target = None if label is None else find_column(label, names, columns)
-    others = {target, *(find_column(column, names, columns) for column in ignore)}
+    others = {target, *(find_column(column, names, columns) for column in options.ignore)}
     features = [column for column in columns if column not in others]
     if not features:
         raise ValueError("no column is left for features.")
@@ -83,40 +91,31 @@ def find_column(wanted: Column, names: list[str], columns: list[int]) -> int:
     return columns[int(wanted)]
 
 
-def _has_index(sheet: Sheet, label_first: bool) -> bool:
-    def likeness_to_labels(column: pd.Series) -> int:
-        words = [str(word).strip() for word in column.unique()[:100]]
-        fractions = any(is_number(w) and re.search(r"[.,]\d*[1-9]", w) for w in words)
-        return 0 if fractions else 2 - all(map(is_number, words))
+def counts_up(column: pd.Series) -> bool:
+    return bool(column.dtype.kind == "i" and column.iloc[0] in (0, 1) and all(np.diff(column) == 1))
 
-    first, heading = sheet.cells[0], sheet.names[0] if sheet.names else None
-    counting = first.dtype.kind == "i" and (np.diff(first) == 1).all()
-    if heading in ("", "Unnamed: 0"):
-        may_be = likeness_to_labels(first) and not (first == "").any()
-    elif heading:
-        may_be = counting and heading.lower() in INDEX_NAMES and first.iloc[0] in (0, 1)
-    else:
-        may_be = counting and first.iloc[0] == 0 and len(first) >= 6
-    if not may_be:
-        return False
-    if heading is not None and first.is_unique:
-        logger.info("Left out column 1, a row index.")
+
+def _is_index(sheet: Sheet, column: int, options: Options, may_ask: bool) -> bool:
+    """Judge a column by its heading and its values, and ask if they leave doubt."""
+    cells, name = sheet.cells[column], sheet.names[column] if sheet.names else "0"
+    whole, place = cells.dtype.kind == "i", f"column {column + 1}" + f" ({name!r})" * (name != "0")
+    unnamed = ROW_NAMES.fullmatch(key(name)) and not any(has_fraction(str(c)) for c in cells[:100])
+    numbering = ROW_NUMBERS.fullmatch(key(name)) or name == "X"
+    if (unnamed and cells.is_unique) or (numbering and counts_up(cells)):
+        logger.info("Left out %s, a row index.", place)
         return True
-    if label_first and not (counting and len(first) > MOST_COUNTED_CLASSES):
-        lead = likeness_to_labels(first) - likeness_to_labels(sheet.cells[1])
-        if lead == 0:
-            raise ValueError(
-                "column 1 may be a row index or the labels. Say which with index=True or "
-                "index=False (--index, --no-index)."
-            )
-        if lead > 0:
-            return False
-    message = "Left out column 1, which looks like a row index; index=False (--no-index) keeps it."
-    warn(FileWarning, message)
-    return True
+    taken = {key(str(each)) for each in (options.label, *options.ignore)} & {"0", key(name)}
+    like = counts_up(cells) or (numbering and whole and cells.is_unique)
+    # A label at position 0 may be meant to count from the column after an index.
+    settled = taken and (sheet.names or str(options.label) != "0")
+    if may_ask and (unnamed or (like and len(cells) >= LEAST_COUNTED and not settled)):
+        raise ValueError(f"{place} may be a row index, or data. {ASK_INDEX}")
+    return False
 
 
-def read_features(sheet: Sheet, features: list[int], decimal: str | None) -> tuple[Array, str]:
+def read_features(
+    sheet: Sheet, features: list[int], decimal: str | None, advice: str = ""
+) -> tuple[Array, str]:
     """Return the numbers, with NaN where they are missing, and their decimal mark."""
     cells = sheet.cells[features]
     worded = _text_columns(cells)
@@ -126,24 +125,28 @@ def read_features(sheet: Sheet, features: list[int], decimal: str | None) -> tup
         return cells.to_numpy(np.result_type(*{*cells.dtypes})), "."
     decimal = decimal or (sheet.decimal if sheet.decimal == "," else None)
     commas = not decimal and any("," in str(word) for c in worded for word in cells[c].unique())
-    if commas or decimal not in (None, sheet.decimal):
+    dots = not decimal and sheet.dots_in_doubt and any(t.kind == "f" for t in cells.dtypes)
+    if commas or dots or decimal not in (None, sheet.decimal):
         worded = features  # pandas has read the others by a mark that is in doubt
     X = cells.drop(columns=worded).reindex(columns=features).to_numpy(np.float64)
     if worded:
-        advice = "Correct it; or name its column as the label or ignore it (--label, --ignore)."
-        if wordy := [
-            sheet.names[c] if sheet.names else c + 1 for c in _words_by_column(sheet, worded)
-        ]:
-            advice = (
-                f"The columns {wordy[:30]} hold text. Turn them into numbers with encode=True "
-                "(--encode), name one as the label, or ignore them (--label, --ignore)."
-            )
+        advice = advice or _advice(sheet, worded)
         values, decimal = to_numbers(
             sheet._replace(cells=sheet.written(worded)), worded, decimal, advice
         )
         X = X.copy()
         X[:, np.isin(features, worded)] = values
     return X, decimal or "."
+
+
+def _advice(sheet: Sheet, worded: list[int]) -> str:
+    wordy = [sheet.names[c] if sheet.names else c + 1 for c in _words_by_column(sheet, worded)]
+    if not wordy:
+        return "Correct it; or name its column as the label or ignore it (--label, --ignore)."
+    return (
+        f"The columns {wordy[:30]} hold text. Turn them into numbers with encode=True "
+        "(--encode), name one as the label, or ignore them (--label, --ignore)."
+    )
 
 
 def _words_by_column(sheet: Sheet, columns: list[int]) -> dict[int, list[str]]:
@@ -160,21 +163,18 @@ def encode_words(sheet: Sheet, features: list[int]) -> tuple[Sheet, list[int]]:
     """Put columns of 0 and 1 in place of each column of words."""
     if not (words := _words_by_column(sheet, features)):
         return sheet, features
-    cells, columns = sheet.cells if sheet.written is None else sheet.written(features), []
+    cells, parts = sheet.written(features) if sheet.written else sheet.cells, []
     for column in features:
         name = sheet.names[column] if sheet.names else f"column {column + 1}"
-        if column not in words:
-            columns.append((name, cells[column]))
-            continue
-        check_limit(f"values to encode in {name}", len(words[column]), MOST_ENCODED, "Ignore it.")
-        keys = cells[column].astype(str).map(key)
-        for word in words[column][len(words[column]) == 2 :]:
-            marks = keys.eq(word).map({True: "1", False: "0"}).mask(keys.isin(MISSING), "")
-            columns.append((f"{name}={word}", marks))
-    table = pd.concat(
-        [each.astype(str).astype(object) for _, each in columns], axis=1, ignore_index=True
-    )
-    names = [name for name, _ in columns]
+        part = cells[column].astype(str).rename(name)
+        if known := words.get(column):
+            check_limit(f"values to encode in {name}", len(known), MOST_ENCODED, "Ignore it.")
+            keys = part.map(key)
+            part = pd.get_dummies(keys)[known[len(known) == 2 :]].add_prefix(f"{name}=")
+            part = part.astype(str).mask(keys.isin(MISSING), "", axis=0)
+        parts.append(part)
+    names = [*(table := pd.concat(parts, axis=1).astype(object))]
+    table.columns = range(len(names))
     return sheet._replace(cells=table, names=names, written=table.__getitem__), [*table]
 
 
@@ -184,18 +184,15 @@ def read_bits(sheet: Sheet, columns: list[int]) -> Sheet:
         return sheet
     words = sheet.written(columns)[columns[0]].str.strip()
     words = words[~words.str.lower().isin(MISSING)]
-    sound = words.str.fullmatch("[01]+")
-    if not words[sound].str.match(r"0.|.{16}").any():
+    if not words.str.fullmatch("0[01]+|[01]{16,}").any():
         return sheet
-    lengths = words.str.len()
-    usual = lengths.mode()[0]
+    usual = words.str.len().mode()[0]
+    sound = words.str.fullmatch(f"[01]{{{usual}}}")
     if not sound.all():
         if usual < 4 or sound.mean() <= 0.5:  # numbers padded with zeros
             return sheet
         line = sound.idxmin()
-        raise ValueError(f"line {line}: {words[line][:40]!r} is not a row of bits, as others are.")
-    for line in lengths.index[lengths != usual][:1]:
-        raise ValueError(f"line {line} has {lengths[line]} bits, and most have {usual}.")
+        raise ValueError(f"line {line}: {words[line][:40]!r} is not a row of {usual} bits.")
     bits = np.frombuffer("".join(words).encode(), np.uint8).reshape(len(words), -1) - ord("0")
     cells = pd.DataFrame(bits, words.index).reindex(sheet.cells.index)
     return Sheet(cells, [], sheet.unit, empty=sheet.empty)
@@ -229,23 +226,13 @@ def refuse_totals(sheet: Sheet, X: Array, features: list[int], target: int | Non
             raise ValueError(f"{sheet.place(-1, column)}: this looks like a row of totals.")
 
 
-def doubt_first_row(sheet: Sheet, X: Array, words: Array | None, target: int) -> None:
+def refuse_odd_first_row(sheet: Sheet, X: Array, words: Array | None) -> None:
     """A header of numbers, such as wavelengths, would pass for a row."""
-    if len(X) < 3:
-        return
-    line, odd = sheet.cells.index[0], False
-    if words is not None:
-        first, others = words[0], {*words[1:]}
-        if first not in others and (
-            key(first) in LABEL_NAMES or (not is_number(first) and all(map(is_number, others)))
-        ):
-            raise ValueError(
-                f"{sheet.place(0, target)}: {first!r} is unlike the other labels, so "
-                f"this line may be a header. {ASK}"
-            )
-        odd = first not in others and 2 * len(others) < len(words)
+    odd = False
+    if words is not None and len(X) > 2 and words[0] not in (others := {*words[1:]}):
+        few = 2 * len(others) < len(X) or all(map(is_number, others))
+        odd = few and not is_number(words[0])
     if min(X.shape) > 2 and len(X) > 4 and abs(np.sign(np.diff(X[0])).sum()) == X.shape[1] - 1:
         odd |= np.mean((X[0] > X[1:].max(axis=0)) | (X[0] < X[1:].min(axis=0))) > 0.7
     if odd:
-        message = f"Line {line} was read as a row, but is unlike the others: a header? {ASK}"
-        warn(FileWarning, message)
+        raise ValueError(f"line {sheet.cells.index[0]} is odd, and may be a header. {ASK}")

@@ -1,22 +1,19 @@
 """Users' data files, as features and labels."""
 
-import csv
-import re
 from collections.abc import Sequence
-from pathlib import Path
-from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 
+from dostk._files import columns, formats
+from dostk._files.cells import Sheet, key, to_labels
+from dostk._files.layout import sheet_of_text
+from dostk._files.opening import open_file
+from dostk._files.options import Column, Options, check_options, naming
+from dostk._files.tokens import tokenize
 from dostk._io.files import PathLike
 from dostk._simd.arrays import Array
-from dostk._validation.checks import check_flag, check_int, check_option, name_runs
+from dostk._validation.checks import name_runs
 from dostk._validation.warning import warn
-from dostk.datasets import _columns, _formats
-from dostk.datasets._cells import Sheet, to_labels
-from dostk.datasets._columns import Column, key
-from dostk.datasets._text import read_text
 from dostk.exceptions import FileWarning
 
 # The features, the labels, and the names of the features if there are any.
@@ -41,7 +38,7 @@ def read_table(
 ) -> tuple[Array, Array | None]:
     """Read rows of numbers, and their labels: text, ARFF, libsvm, ``.npy``, ``.npz`` or ``.mat``.
 
-    Titles above the header, comments and a row index are left out, and the ``"dostk"`` logger says
+    Titles, comments, footers and a row index are left out, and the ``"dostk"`` logger says
     so. A doubtful reading warns. Anything ambiguous or incomplete is an error that names its place.
 
     Parameters
@@ -82,67 +79,39 @@ def read_table(
     y : ndarray of shape (n_samples,) or None
         The labels, as numbers if all are plainly numbers and otherwise as text.
     """
-    return read_named_table(path, SimpleNamespace(**locals()))[:2]
+    return read_named_table(path, check_options(locals()))[:2]
 
 
-def check_options(options: Any) -> None:
-    check_option("decimal", options.decimal, (".", ",", None))
-    check_int("skip_rows", options.skip_rows, 0)
-    if options.delimiter is not None and (
-        len(options.delimiter) != 1 or options.delimiter in '"\r\n'
-    ):
-        raise ValueError(f"delimiter must be one character, got {options.delimiter!r}.")
-    check_flag("transpose", options.transpose)
+def read_named_table(path: PathLike, options: Options) -> Table:
+    with naming(path):
+        content = open_file(path, options)
+        return _table_of(
+            _sheet_of(content, options) if isinstance(content, str) else content, options
+        )
 
 
-def read_named_table(path: PathLike, options: Any) -> Table:
-    """``options`` has the parameters of ``read_table`` as attributes."""
-    check_option("missing", options.missing, ("error", "drop", "keep"))
-    check_options(options)
-    try:
-        return _table_of(_open(Path(path), options), options)
-    except (ValueError, LookupError, csv.Error) as error:
-        raise ValueError(f"Cannot read {path}: {error}") from error
-
-
-def _ignored(options: Any) -> list[Column]:
-    return [options.ignore] if isinstance(options.ignore, str | int) else [*options.ignore]
-
-
-def _open(path: Path, options: Any) -> Sheet:
-    label, header, delimiter = options.label, options.header, options.delimiter
-    content, skip = _formats.open_file(path, options.encoding), options.skip_rows
-    if not isinstance(content, str):
-        sheet = _formats.sheet_of_arrays(content, options.array, label, options.transpose)
-        if skip and (options.transpose or skip >= len(sheet.cells)):
-            raise ValueError("skip_rows must leave a row, and does not go with transposed arrays.")
-        labels = None if sheet.labels is None else sheet.labels[skip:]
-        return sheet._replace(cells=sheet.cells.iloc[skip:], labels=labels)
-    if options.array is not None:
-        raise ValueError("it is text, so there is no array to pick.")
-    text = re.sub(r"(?m)^.*$", "", content, count=skip) if skip else content
-    if delimiter is None and _formats.is_libsvm(text):
-        if str(label) not in ("None", "0", "-1", "label", "y") or options.transpose:
+def _sheet_of(text: str, options: Options) -> Sheet:
+    if options.delimiter is None and formats.is_libsvm(text):
+        if str(options.label) not in ("None", "0", "-1", "label", "y") or options.transpose:
             raise ValueError("it is in libsvm's format, where each line starts with its label.")
-        return _formats.read_libsvm(text)
-    if "@" in text and "@attribute" in text[:100_000].lower() and _formats.ARFF_DATA.search(text):
-        text, delimiter, header = _formats.arff_as_csv(text), ",", True
-    wanted = {key(name) for name in (label, *_ignored(options)) if isinstance(name, str)}
-    return read_text(text, wanted, header, delimiter, options.decimal, options.transpose)
+        return formats.read_libsvm(text)
+    if "@" in text and "@attribute" in text[:100_000].lower() and formats.ARFF_DATA.search(text):
+        text, options = formats.arff_as_csv(text), options._replace(delimiter=",", header=True)
+    return sheet_of_text(tokenize(text, options), options)
 
 
-def _table_of(sheet: Sheet, options: Any) -> Table:
-    sheet = _columns.read_bits(sheet, [*sheet.cells])
+def _table_of(sheet: Sheet, options: Options) -> Table:
+    sheet = columns.read_bits(sheet, [*sheet.cells])
     label = options.label if sheet.labels is None else None
-    features, target = _columns.choose_columns(sheet, label, _ignored(options), options.index)
-    y, unlabelled = _columns.read_labels(sheet, target)
-    rows = _columns.read_bits(sheet, features)
+    features, target = columns.choose_columns(sheet, options._replace(label=label))
+    y, unlabelled = columns.read_labels(sheet, target)
+    rows = columns.read_bits(sheet, features)
     features = features if rows is sheet else [*rows.cells]
-    if check_flag("encode", options.encode):
-        rows, features = _columns.encode_words(rows, features)
-    X, decimal = _columns.read_features(rows, features, options.decimal)
+    if options.encode:
+        rows, features = columns.encode_words(rows, features)
+    X, decimal = columns.read_features(rows, features, options.decimal)
     if rows.written and rows is sheet:
-        _columns.refuse_totals(sheet, X, features, target)
+        columns.refuse_totals(sheet, X, features, target)
     if sheet.empty and options.missing == "keep":
         message = (
             f"Left out line {name_runs(sheet.empty)}, all empty; NA in its cells would keep it."
@@ -171,7 +140,7 @@ def _table_of(sheet: Sheet, options: Any) -> Table:
         warn(FileWarning, message)
         X, y = X[~gaps], None if y is None else y[~gaps]
     if sheet.written and not (sheet.names or gaps[0]) and options.header is None:
-        _columns.doubt_first_row(sheet, X, y, target or 0)
+        columns.refuse_odd_first_row(sheet, X, y)
     if y is not None and sheet.written:
         y = to_labels(y.tolist(), decimal)
     names = [key(rows.names[column]) for column in features] if rows.names else []

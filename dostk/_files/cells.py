@@ -13,6 +13,7 @@ from dostk._validation.warning import warn
 from dostk.exceptions import DataWarning
 
 MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", *"-.–—", "--", "---"}
+ASK = "Say which with header=True or header=False (--header, --no-header)."
 TRUTH = {"true": 1.0, "false": 0.0}
 ANSWERS = {"y": 1.0, "yes": 1.0, "n": 0.0, "no": 0.0}
 _FORM = r"[+-]?(([1-9]\d{0,2}([T '’]\d{3})+|\d+)([M]\d*)?|[M]\d+)([ed][+-]?\d+)?"
@@ -33,10 +34,15 @@ class Sheet(NamedTuple):
     decimal: str = "."  # the mark by which pandas has read a text
     labels: Array | None = None  # where the format keeps them apart
     empty: Sequence[int] = ()  # lines among the rows that hold only delimiters
+    dots_in_doubt: bool = False  # whether 2.400 may be 2400
 
     def place(self, row: int, column: int) -> str:
         name = f" ({self.names[column]!r})" if self.names and self.names[column] else ""
         return f"{self.unit} {self.cells.index[row]}, column {column + 1}{name}"
+
+
+def key(name: str) -> str:
+    return unicodedata.normalize("NFC", name).strip().lower()
 
 
 def to_number(cell: str, decimal: str) -> float | None:
@@ -56,6 +62,14 @@ def is_number(cell: str) -> bool:
     return cell in TRUTH or any(form.fullmatch(cell) for form in NUMBER.values())
 
 
+def is_datum(cell: str) -> bool:
+    return is_number(cell) or cell.lower() in ANSWERS
+
+
+def has_fraction(cell: str) -> bool:
+    return is_number(cell) and bool(re.search(r"[.,]\d*[1-9]", cell))
+
+
 def to_numbers(
     sheet: Sheet, columns: list[int], decimal: str | None, advice: str
 ) -> tuple[Array, str]:
@@ -67,7 +81,7 @@ def to_numbers(
         row, column = np.argwhere(codes == code)[0]
         return f"{sheet.place(row, columns[column])}: {words[code][:40]!r}"
 
-    decimal = decimal or _choose_decimal(words, place)
+    decimal = decimal or _choose_decimal(words, place, sheet.dots_in_doubt)
     values = np.array([to_number(word, decimal) for word in words], float)[codes]
     answers = np.array([ANSWERS.get(word.lower()) for word in words], float)[codes]
     values = np.where(np.isnan(values).all(axis=0), answers, values)
@@ -81,7 +95,7 @@ def to_numbers(
     return values, decimal
 
 
-def _choose_decimal(words: list[str], place: Callable[[int], str]) -> str:
+def _choose_decimal(words: list[str], place: Callable[[int], str], dots_in_doubt: bool) -> str:
     """Return the decimal mark that the cells prove. ``1,234`` alone proves nothing."""
     proof: dict[str, int] = {}
     unclear: dict[str, int] = {}
@@ -97,7 +111,7 @@ def _choose_decimal(words: list[str], place: Callable[[int], str]) -> str:
         first, second = map(place, sorted(proof.values()))
         raise ValueError(f"{second} has another decimal mark than {first}. Use one throughout.")
     decimal = next(iter(proof), ".")
-    other = "," if decimal == "." else "."
+    other = "." if decimal == "," or (dots_in_doubt and not proof and "," not in unclear) else ","
     if other in unclear and not any("." in w and "," in w for w in words):
         raise ValueError(
             f"{place(unclear[other])} has a {other!r} that may mark decimals or thousands. Say "
@@ -118,10 +132,13 @@ def to_labels(cells: list[str], decimal: str) -> Array:
     coded = any(re.match(r"0\d", word) or word.lower() in TRUTH for word in words)
     if not coded and (abs(numbers) < 2**53).all() and len(set(fractions)) == len(fractions):
         return (numbers if len(fractions) else numbers.astype(np.int64))[codes]
+    warn_of_twins(words, "labels")
+    return np.array(words)[codes]
+
+
+def warn_of_twins(words: list[str], what: str) -> None:
     labels = pd.Series(sorted(set(words)))
     plain = labels.str.normalize("NFKC").str.lower().str.rstrip(".").str.lstrip("#%")
     twins = labels[plain.duplicated(keep=False)]
     if len(twins):
-        message = f"The labels {[*twins[:6]]} are spelled almost alike, but are kept as classes."
-        warn(DataWarning, message)
-    return np.array(words)[codes]
+        warn(DataWarning, f"The {what} {[*twins[:6]]} are spelled almost alike, but kept apart.")

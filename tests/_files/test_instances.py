@@ -51,7 +51,9 @@ SAME = {
     "two capital Js": "I,J,J\n" + lines("{},{},{}"),
     "fenced": f"```\n{PLAIN}```\n",
     "an index": TABLE.to_csv(),
-    "an index alone": TABLE.to_csv(header=False),
+    "a footer": TABLE.to_csv(index=False) + "\nDrawn with seed 7\n",
+    "networkx with commas": lines("{},{},{{'colour': 'red', 'weight': {}}}"),
+    "rows in another order": NAMED.iloc[[3, 0, 4, 1, 2]].to_csv(),
     "column numbers": pd.DataFrame(EDGES).to_csv(index=False),
     "markdown": "| i | j | J |\n|---|---|---|\n" + lines("| {} | {} | {} |"),
     "networkx": lines("{} {} {{'weight': {}}}"),
@@ -86,7 +88,6 @@ def dense(system):
 
 @pytest.mark.parametrize("name", SAME)
 @pytest.mark.parametrize("saved_as", ["utf-8", "utf-16"])
-@pytest.mark.filterwarnings("ignore:Left out column 1")
 def test_every_spelling_gives_the_same_couplings(read, name, saved_as):
     np.testing.assert_array_equal(dense(read(SAME[name], saved_as=saved_as)), J)
 
@@ -99,6 +100,8 @@ def test_every_spelling_gives_the_same_couplings(read, name, saved_as):
         (lines("{}:{}:{}"), {"delimiter": ":"}),
         (TABLE.assign(kind="bond").to_csv(index=False), {"ignore": ["kind"]}),
         (lines("{3} {0} {1} {2}"), {"index": True}),
+        (TABLE.to_csv(header=False), {"index": True}),
+        ("i j J note\n" + PLAIN.replace("0.25", "0.25 weak"), {"ignore": ["note"]}),
         (TABLE.T.to_csv(header=False), {"transpose": True}),
         (PLAIN.replace("0.25", "0,250").replace("1.5", "1,500"), {"decimal": ","}),
     ],
@@ -108,7 +111,7 @@ def test_options(read, text, options):
 
 
 def test_an_empty_column_of_couplings_is_refused(read):
-    with pytest.raises(ValueError, match="names the couplings, but line 2 has none"):
+    with pytest.raises(ValueError, match=r"line 2, column 3.*missing"):
         read("i,j,J\n" + lines("{},{},"))
 
 
@@ -185,20 +188,73 @@ def test_an_edge_list_is_read_whole_or_refused_as_ambiguous(tmp_path_factory, ed
         ("5 6\n" + PLAIN, "5 lines follow"),
         ("3 5\n" + PLAIN, "declares 3 sites"),
         ("p qubo 0 5 2 5\n" + PLAIN, "declares 7 terms"),
-        (PLAIN + "1 3\n", "line 6 has 2 values"),
+        (PLAIN + "1 3\n", "line 6, column 3: the line has 2"),
         (PLAIN + "1 3O 1\n", "line 6, column 2"),
         (PLAIN + "1 3 nan\n", "line 6, column 3"),
+        ("0 1 0.5 meV\n" + PLAIN[6:], "line 1, column 4"),
+        ("source,target,weight\nx,y,\na,b,1\nb,c,2\n", "line 2, column 3"),
+        ("source,target,weight\nx,y,strong\na,b,1\nb,c,2\n", "line 2, column 3"),
+        ("x,a,strong\na,b,1\nb,c,2\n", "line 1, column 3"),
+        (TABLE.to_csv(header=False), "index=True"),
+        ("a\x1b[2J,b,1\na\x1b[2J,b,2\n", r"\\x1b\[2J.*listed again"),
+        ("%%MatrixMarket matrix coordinate real general\n2 2 1\n1 2 0,5\n", "'0,5'"),
+        ("%%MatrixMarket matrix coordinate real general\n2 2 1\n1 2 1 7\n", "calls for 6"),
         ("1 x 7\n" + PLAIN, "line 1, column 2"),
         ("(0, 1) 1.5\n(1, 2) -1\n", "look like pairs"),
         ("0-1 1.5\n1-2 -1\n", "look like pairs"),
         ("3\n0 1 1\n1 0 1\n1 1 0\n", "matrix or a list"),
-        ("0,1,2\n1,2,1\n2,3,-1\n3,1,1\n", "header or an edge"),
-        ("0,1,2\n1,2,0.3\n2,3,0.7\n0,3,0.1\n", "header or an edge"),
-        ("Boy,Girl\na,b\nb,c\n", "header or an edge"),
+        ("0,1,2\n1,2,1\n2,3,-1\n3,1,1\n", "header or a row"),
+        ("0,1,2\n1,2,0.3\n2,3,0.7\n0,3,0.1\n", "header or a row"),
+        ("Boy,Girl\na,b\nb,c\n", "header or a row"),
         ("999999999 1\n1 2 1\n", "Too many sites"),
-        ("#\n", "no couplings"),
+        ("#\n", "no rows"),
     ],
 )
 def test_what_is_refused_is_named(read, text, cause):
     with pytest.raises(ValueError, match=cause):
         read(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "site,h\nyew,-2\nash,1\n",
+        pd.Series({"yew": -2, "ash": 1.0}).to_csv(),
+        pd.DataFrame({"site": ["yew", "ash"], "h": [-2, 1]}).to_csv(),
+        "yew,elm,oak,c,ash\n-2,0,0,0,1\n",
+        pd.Series([1, 0, 0, 0, -2]).to_csv(),
+    ],
+)
+def test_fields_go_to_the_sites_that_they_name(read, tmp_path, text):
+    (tmp_path / "h").write_text(text)
+    assert read(SAME["bare names"], fields=tmp_path / "h").fields.tolist() == [1, 0, 0, 0, -2]
+    (tmp_path / "h").write_text("site,h\nash,1\nfir,2\n")
+    with pytest.raises(ValueError, match="'fir' is not among"):
+        read(SAME["bare names"], fields=tmp_path / "h")
+
+
+def test_sites_spelled_almost_alike(read):
+    assert read("Ren\u00e9,Kim,1\nKim,Rene\u0301,1\n").n_sites == 2
+    with pytest.warns(UserWarning, match="almost alike"):
+        assert read("Lou,Kim,1\nKim,LOU,1\n").n_sites == 3
+
+
+def test_one_triangle_of_a_symmetric_qubo(read, tmp_path):
+    Q, bits = J + np.diag([1, 0, 0, -3, 0]), all_colourings(5, 2)
+    energies = np.sum(bits @ Q * bits, axis=1)
+    listed = "".join(f"{i + 1} {j + 1} {Q[i, j]}\n" for i, j in np.argwhere(np.triu(Q)))
+    sized = "# ObjectiveOffset 49\n5 7\n" + listed
+    with pytest.raises(ValueError, match=r"may count twice.*symmetric-qubo"):
+        read(sized, format="qubo")
+    np.testing.assert_allclose(read(sized, format="symmetric-qubo").energy(bits), energies + 49)
+    for matrix in (Q, sparse.coo_array(Q), sparse.coo_array(np.triu(Q + J))):
+        scipy_io.mmwrite(path := tmp_path / "Q.mtx", matrix)
+        np.testing.assert_allclose(Ising.from_file(path, format="qubo").energy(bits), energies)
+
+
+def test_max_cut_has_no_fields(read):
+    spins = 2 * all_colourings(5, 2) - 1
+    plus = np.sum(spins @ J * spins, axis=1) / 2
+    looped = read("5 6\n" + PLAIN + "2 2 5\n", format="maxcut")
+    np.testing.assert_allclose(looped.energy(spins), plus + 5)
+    np.testing.assert_allclose(read(SAME["matrix"], format="maxcut").energy(spins), plus)

@@ -31,6 +31,9 @@ SAME = {
     "old mac": CLEAN.replace("\n", "\r"),
     "title": "My survey, second wave\n\n" + CLEAN,
     "padded title": "Survey,,,\nYear,2024,,\n,,,\n" + CLEAN,
+    "footer": CLEAN + "Source: field notes\n",
+    "footers as wide as the table": CLEAN + "\nSource: notes, spring, north, 2024 survey\nEnd\n",
+    "padded footer": CLEAN + ",,,\nn = 3,,,\n",
     "title and no header": "My survey\n" + BODY,
     "empty rows": CLEAN.replace("\n", "\n\n,,,\n  \n"),
     "stray spaces": CLEAN.replace(",", " , ").replace("\n", " \n"),
@@ -90,6 +93,12 @@ def test_tables_as_people_save_them(name, tmp_path):
         (FRAME.to_csv() + "All,8.75,2.001,29,cat\n", "line 5, column 1.*totals"),
         ("a;b\n1,234;x\n2,500;y\n", "line 2, column 1.*decimals or thousands"),
         ("a;b\n1,5;x\n2.5;y\n", "line 3, column 1.*another decimal mark"),
+        ("a;b\n950;x\n2.400;y\n", "line 3, column 1.*decimals or thousands"),
+        ("a\tb\n950\tx\n2.400\ty\n", "line 3, column 1.*decimals or thousands"),
+        ("My data\n3 17 29\n28 20 14\n", "line 1 may be a title, or a header"),
+        (CLEAN + "low,low,low,bird\n", "line 5, column 1"),
+        (CLEAN + "7,1\n", "line 5, column 3"),
+        ("name,a\nAl,1\nBo,2\nCy, Jr.,3\n", "line 4, column 3"),
         ("0,1,2\n1,1,0\n2,0,1\n", "line 1 may be a header"),
         (",3.0,a\n" + "4.9,3.0,b\n" * 3, "line 1, column 1.*missing"),
         ("5.1,,,,cat\n" + "4.9,3,1,2,cat\n" * 3, "line 1, column 2.*missing"),
@@ -97,11 +106,12 @@ def test_tables_as_people_save_them(name, tmp_path):
         ("p,q,y\n,,c\n" + "4.9,3.0,b\n" * 3, "line 2, column 1.*missing"),
         (",,c\n" + "4.9,3.0,b\n" * 3, "line 1, column 1.*missing"),
         (",7\n" + "4.9,3\n" * 3, "line 1, column 1.*missing"),
-        ("0101,a\n1100,b\n0021,a\n", "line 3: '0021' is not a row of bits"),
+        ("0101,a\n1100,b\n0021,a\n", "line 3: '0021' is not a row of 4 bits"),
         ("0101,a\nNA,b\n0011,a\n", "line 2, column 1.*missing"),
         ("1.o,a\n2,b\n3,a\n4,b\n", "line 1, column 1: '1.o'"),
-        ("400,410,class\n.5,.2,0\n.3,.4,1\n.3,.4,0\n", "line 1, column 3.*may be a header"),
-        ("400,410,class\n" + "0.5,0.2,a\n0.3,0.4,b\n" * 3, "line 1, column 3.*may be a header"),
+        ("400,410,class\n.5,.2,0\n.3,.4,1\n.3,.4,0\n", "line 1 .*may be a header"),
+        ("400,410,fruit\n" + "0.5,0.2,a\n0.3,0.4,b\n" * 3, "line 1 .*may be a header"),
+        ("400,410,420,1\n" + "0.5,0.2,0.1,1\n" * 6, "line 1 .*may be a header"),
         (CLEAN.replace("dög", '"dög'), "line 3 leaves a quote open"),
         (CLEAN.replace(",30,cat", ',30,"cat').replace("dög", 'dög"'), "line 2 leaves a quote open"),
         (CLEAN.replace("0.25,4,-1,dög", "-,-,-,-"), "line 3, column 1.*missing"),
@@ -110,7 +120,7 @@ def test_tables_as_people_save_them(name, tmp_path):
         ("a,b,kind\n<5,<5,bird\n" + "6,7,cat\n8,9,dog\n", "line 2, column 1.*'<5'"),
         (CLEAN.replace("0.25", "y"), "line 3, column 1.*'y' is not"),
         ("a,b,c,y\n(1),2,3,p\n1x,2x,3x,q\n4,5,6,r\n", "line 2, column 1"),
-        ("0010\n0110\n011\n", "line 3 has 3 bits"),
+        ("0010\n0110\n011\n", "line 3: '011' is not a row of 4 bits"),
         (ARFF + "1,2,3,cat\n1,2,3,cat,5\n1,2,3,cat\n", "line 9, column 5"),
         (ARFF + "{0 1, 3 cat}\n", "sparse ARFF"),
         (b"MATLAB 7.3 MAT-file" + bytes(600), "MATLAB 7.3.*-v7"),
@@ -225,31 +235,51 @@ def test_a_delimiter_that_the_file_lacks_is_named(tmp_path):
         read(CLEAN, tmp_path, delimiter="\t")
 
 
-def test_a_first_column_of_labels_is_no_index(tmp_path):
-    unnamed = read("a,b\n" + "oak,1,2\npine,3,4\n" * 2, tmp_path, label=0)
-    assert (unnamed[0].shape, unnamed[1].tolist()) == ((4, 2), ["oak", "pine"] * 2)
-    digits = "".join(f"{digit},{digit % 3}.5,7\n" for digit in range(10))
-    assert read(digits, tmp_path, label=0)[1].tolist() == list(range(10))
-    whole = digits.replace(".5", "")
-    with pytest.raises(ValueError, match="may be a row index or the labels"):
-        read(whole, tmp_path, label=0)
-    assert read(whole, tmp_path, label=0, index=False)[1].tolist() == list(range(10))
-    assert read(whole, tmp_path, label=0, index=True)[0].tolist() == [[7]] * 10
+def numbered(heading, numbers=range(1, 9)):
+    return heading + "".join(f"{n},{k % 3}.5,{k % 2}\n" for k, n in enumerate(numbers))
+
+
+@pytest.mark.parametrize("heading", ["", "rownames", "row.names", "X", "Unnamed: 0", "ID", "No."])
+def test_row_numbers_are_left_out(heading, tmp_path, caplog):
+    with caplog.at_level("INFO", "dostk"):
+        rows, _ = read(numbered(f"{heading},a,y\n"), tmp_path, label="y")
+    assert rows.tolist() == [[k % 3 + 0.5] for k in range(8)]
+    assert "Left out column 1" in caplog.text
+
+
+def test_every_saving_adds_row_numbers(tmp_path):
+    twice = FRAME.set_axis([1, 2, 3]).reset_index(names="X").to_csv()
+    assert read(twice, tmp_path, label="kind")[0].tolist() == X
 
 
 @pytest.mark.parametrize(
-    ("text", "label", "doubt"),
+    "text",
     [
-        ("400,410,fruit\n" + "0.5,0.2,a\n0.3,0.4,b\n" * 3, -1, "Line 1 was read as a row"),
-        ("400,410,420\n" + "0.5,0.2,0.1\n" * 6, None, "Line 1 was read as a row"),
-        ("My data\n3 17 29\n28 20 14\n", None, "column 1 as row names"),
-        ("a,b,kind\nlow,low,bird\n1,2,cat\n", -1, r"Lines \[1, 2\] hold no numbers"),
-        ("".join(f"{row},0.5\n" for row in range(9)), None, "Left out column 1"),
+        numbered("day,a,y\n"),
+        numbered(""),
+        numbered("id,a,y\n", [84, 12, 977, 5, 61, 30]),
+        numbered(",a,y\n", [0, 1, 2, 0, 1, 2]),
     ],
 )
-def test_doubtful_readings_warn(text, label, doubt, tmp_path):
-    with pytest.warns(UserWarning, match=doubt):
-        read(text, tmp_path, label=label)
+def test_a_column_that_may_number_the_rows_is_asked_about(text, tmp_path):
+    with pytest.raises(ValueError, match=r"may be a row index.*index=True or index=False"):
+        read(text, tmp_path, label=-1)
+    widths = [read(text, tmp_path, label=-1, index=each)[0].shape[1] for each in (True, False)]
+    assert widths == [1, 2]
+
+
+def test_other_first_columns_are_data(tmp_path):
+    assert read(numbered("year,a,y\n", range(2000, 2008)), tmp_path)[0].shape == (8, 3)
+    assert read(numbered("digit,a,b\n"), tmp_path, label="digit")[0].shape == (8, 2)
+    assert read(numbered("day,a,b\n"), tmp_path, ignore=[0])[0].shape == (8, 2)
+
+
+def test_two_lines_that_could_be_the_header(tmp_path):
+    text = "a,b,kind\nlow,low,bird\n1,2,cat\n"
+    with pytest.warns(UserWarning, match=r"Lines \[1, 2\] hold no numbers"):
+        read(text, tmp_path, label=-1)
+    with pytest.raises(ValueError, match="line 2, column 1"):
+        read(text, tmp_path, label="kind")
 
 
 @pytest.mark.parametrize("kind", ["csr", "csc", "coo", "dia", "bsr"])
