@@ -2,6 +2,7 @@
 
 import logging
 import re
+from dataclasses import replace
 from typing import NamedTuple
 
 from dostk._files.cells import Sheet, is_number
@@ -42,7 +43,7 @@ def read_instance_text(content: str, kind: str | None, options: Options) -> tupl
     offset = re.search(r"(?im)^# *ObjectiveOffset +([-+.\de]+)", head)
     if vartype or qbsolv:
         kind = "spins" if vartype and vartype[1].lower() == "spin" else "qubo"
-        options = options._replace(header=False)
+        options = replace(options, header=False)
     if qbsolv:
         content = re.sub(r"(?m)^[cp].*", "#", content)
     elif len(re.findall(r"(?m)^ *\d", head)) > len(re.findall(r"(?m)^[A-Zabd-z]", head)):

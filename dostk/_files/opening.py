@@ -2,7 +2,6 @@
 
 import gzip
 import re
-import zlib
 from typing import IO, Any
 
 from charset_normalizer import from_bytes
@@ -11,11 +10,10 @@ from dostk._files.arrays import MAX_BYTES, read_matlab, read_zipped, sheet_of_ar
 from dostk._files.cells import Sheet
 from dostk._files.options import Options
 from dostk._io.files import PathLike
-from dostk._io.npz import read_npy
+from dostk._io.npz import foreign_parser, read_npy
 from dostk._validation.checks import check_limit
 
 GZIP_MAGIC = b"\x1f\x8b"
-GZIP_ERRORS = (EOFError, gzip.BadGzipFile, zlib.error)
 MAX_TEXT_BYTES = 2**30
 # The library ranks readings by their language, which a table has none of. So it may choose among
 # few encodings, and of those without NUL bytes it is shown too little to judge. UTF-8 wins if
@@ -57,15 +55,10 @@ def open_file(path: PathLike, options: Options) -> Sheet | str:
 
 
 def _unzip(file: IO[bytes]) -> bytes:
-    content = bytearray()
-    try:
-        with gzip.GzipFile(fileobj=file) as unzipped:
-            while piece := unzipped.read(2**24):
-                content += piece
-                check_limit("bytes of text", len(content), MAX_TEXT_BYTES)
-    except GZIP_ERRORS as error:
-        raise ValueError(f"it is cut off or damaged ({error}).") from error
-    return bytes(content)
+    with foreign_parser("it is cut off or damaged"):
+        content = gzip.GzipFile(fileobj=file).read(MAX_TEXT_BYTES + 1)
+    check_limit("bytes of text", len(content), MAX_TEXT_BYTES)
+    return content
 
 
 def name_impostor(head: bytes) -> str | None:

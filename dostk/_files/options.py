@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from csv import Error as CsvError
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 from dostk._io.files import PathLike
 from dostk._validation.checks import check_flag, check_int, check_option
@@ -11,7 +12,8 @@ from dostk._validation.checks import check_flag, check_int, check_option
 Column = str | int
 
 
-class Options(NamedTuple):
+@dataclass(frozen=True)
+class Options:
     label: Column | None = None
     ignore: Sequence[Column] = ()
     header: bool | None = None
@@ -28,7 +30,7 @@ class Options(NamedTuple):
 
 def check_options(given: Mapping[str, Any]) -> Options:
     """Take the options from among a function's arguments, or a command's."""
-    options = Options(**{name: given[name] for name in Options._fields if name in given})
+    options = Options(**{name: given[name] for name in Options.__annotations__ if name in given})
     check_option("missing", options.missing, ("error", "drop", "keep"))
     check_option("decimal", options.decimal, (".", ",", None))
     check_int("skip_rows", options.skip_rows, 0)
@@ -37,7 +39,7 @@ def check_options(given: Mapping[str, Any]) -> Options:
     delimiter, ignore = options.delimiter, options.ignore
     if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
         raise ValueError(f"delimiter must be one character, got {delimiter!r}.")
-    return options._replace(ignore=[ignore] if isinstance(ignore, Column) else [*ignore])
+    return replace(options, ignore=[ignore] if isinstance(ignore, Column) else [*ignore])
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Users' data files, as features and labels."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -96,14 +97,14 @@ def _sheet_of(text: str, options: Options) -> Sheet:
             raise ValueError("it is in libsvm's format, where each line starts with its label.")
         return formats.read_libsvm(text)
     if "@" in text and "@attribute" in text[:100_000].lower() and formats.ARFF_DATA.search(text):
-        text, options = formats.arff_as_csv(text), options._replace(delimiter=",", header=True)
+        text, options = formats.arff_as_csv(text), replace(options, delimiter=",", header=True)
     return sheet_of_text(tokenize(text, options), options)
 
 
 def _table_of(sheet: Sheet, options: Options) -> Table:
     sheet = columns.read_bits(sheet, [*sheet.cells])
     label = options.label if sheet.labels is None else None
-    features, target = columns.choose_columns(sheet, options._replace(label=label))
+    features, target = columns.choose_columns(sheet, replace(options, label=label))
     y, unlabelled = columns.read_labels(sheet, target)
     rows = columns.read_bits(sheet, features)
     features = features if rows is sheet else [*rows.cells]

@@ -1,6 +1,7 @@
 """Networks of a fitted module: those that the fit kept, and new draws from a level or a bin."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -22,7 +23,7 @@ from dostk.sampling._annealing.draws import MOST_GROUPS, Redraw
 from dostk.sampling._annealing.passes import Leg
 from dostk.sampling._annealing.tally import Weighed
 from dostk.sampling._budget import Budget
-from dostk.sampling._drawing import Fit, Order, Show, Source, draw
+from dostk.sampling._drawing import Draws, Fit, Order, Show, Source, draw
 
 N_RECOGNISED = 4
 LEAST_ROW_BATCH = 256
@@ -70,11 +71,11 @@ def _statistics(problem: Problem, state: Tensor) -> dict[str, Tensor]:
     return buffers
 
 
-def mean_outputs(
-    problem: Problem, module: nn.Module, voters: Array, X: Inputs, classify: bool
-) -> Array:
-    """Return the voters' votes for each class, or their mean probabilities or outputs."""
-    task, total = problem.task, 0.0
+def outputs_of(
+    problem: Problem, module: nn.Module, states: Array, X: Inputs, classify: bool
+) -> Iterator[Array]:
+    """Yield each network's votes for the classes, or its probabilities or outputs."""
+    task = problem.task
     stored = Problem(replace(task, fresh_norms=()), module, None, problem.device)
     size = min(task.chunk_size, max(task.n_rows, LEAST_ROW_BATCH))
     chunks = stored.chunks_of(X, problem.y[:0], size)
@@ -95,12 +96,11 @@ def mean_outputs(
             return nn.functional.one_hot(logits.argmax(dim=1), logits.shape[1])
         return logits.softmax(dim=-1)
 
-    for state in problem.tensor(voters):
+    for state in problem.tensor(states):
         for name, values in _statistics(problem, state).items():
             setattr(*modules.owner_of(stored.own, name), values)
         stored.load(stored.parameters(state))
-        total += np.concatenate([to_array(read(chunk)) for chunk in chunks])
-    return np.asarray(total) / len(voters)
+        yield np.concatenate([to_array(read(chunk)) for chunk in chunks])
 
 
 def state_dicts(problem: Problem, module: nn.Module, states: Array) -> list[dict[str, Tensor]]:
@@ -124,12 +124,12 @@ def draw_states(
     log_probability: float,
     n: int,
     rng: np.random.Generator,
-) -> Array:
+) -> Draws:
     """Return states from the prior, given that their energy lies within ``ends``."""
     (problem, _, size, most_threads, _), order = reading, Order(np.zeros(1, int), n)
     ladder, budget, n_populations = fit.ladder, walk.settings.budget, walk.settings.n_populations
     if ladder is None or math.log(n) - log_probability < math.log(MOST_DRAWS):
-        return draw(_Plain(problem, ends, n, budget, rng), order, rng).states
+        return draw(_Plain(problem, ends, n, budget, rng), order, rng)
     if problem.task.loss == "errors":
         order = Order(np.where(np.arange(problem.levels.count) == ends[0], 0, -1), n)
         paths = error_paths(problem, size, n_populations, fit.units, order.wanted)
@@ -154,7 +154,7 @@ def draw_states(
 
     kind = Redraw if problem.task.loss == "errors" else RedrawBin
     with Workers(budget.n_jobs, MOST_GROUPS, paths, most_threads > 1) as workers:
-        return draw(kind(problem, paths, order, walk, ladder, workers, rng), order, rng).states
+        return draw(kind(problem, paths, order, walk, ladder, workers, rng), order, rng)
 
 
 class _Plain(Source):

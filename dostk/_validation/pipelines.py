@@ -1,4 +1,4 @@
-"""Taking a fitted estimator, alone or at the end of a pipeline."""
+"""Taking a fitted estimator: alone, at the end of a pipeline, or as the best of a search."""
 
 from typing import Any, TypeVar
 
@@ -9,12 +9,23 @@ from sklearn.utils.validation import check_is_fitted
 T = TypeVar("T")
 
 
+def _best(model: Any) -> Any:
+    if not hasattr(model, "refit"):
+        return model
+    check_is_fitted(model, "best_estimator_", msg="This %(name)s must be fitted, with refit=True.")
+    return _best(model.best_estimator_)
+
+
+def last_step(model: Any) -> Any:
+    """Return anything that is neither a pipeline nor a search as it is."""
+    return last_step(model[-1]) if isinstance(model := _best(model), Pipeline) else model
+
+
 def final_step(model: BaseEstimator, kind: type[T], name: str | None = None) -> T:
-    last = model[-1] if isinstance(model, Pipeline) else model
-    if not isinstance(last, kind):
+    if not isinstance(last := last_step(model), kind):
         raise TypeError(
-            f"Expected a fitted {name or kind.__name__}, or a pipeline that ends in one, got "
-            f"{type(last).__name__}."
+            f"Expected a fitted {name or kind.__name__}, or a pipeline or search that ends in one, "
+            f"got {type(last).__name__}."
         )
     check_is_fitted(last)
     return last
@@ -22,4 +33,6 @@ def final_step(model: BaseEstimator, kind: type[T], name: str | None = None) -> 
 
 def final_input(model: BaseEstimator, X: Any) -> Any:
     """Return ``X`` as the last step of ``model`` sees it."""
-    return model[:-1].transform(X) if isinstance(model, Pipeline) and len(model) > 1 else X
+    if not isinstance(model := _best(model), Pipeline):
+        return X
+    return final_input(model[-1], model[:-1].transform(X) if len(model) > 1 else X)

@@ -45,11 +45,12 @@ def run(arguments: argparse.Namespace) -> None:
         raise ValueError(f"{problem}; choose from {', '.join(EXPERIMENTS)}.")
     table, plot = files = [f"{name}.csv", f"{name}.png"]
     _common.prepare_output(arguments.out, files)
+    arguments.checkpoint_dir = arguments.checkpoint_dir or arguments.out / "checkpoints"
     study = Study(
         quick=arguments.quick,
         seed=check_int("--random-state", arguments.random_state, 0, 10**9),
         n_jobs=arguments.n_jobs,
-        checkpoint_dir=arguments.checkpoint_dir or arguments.out / "checkpoints",
+        checkpoint_dir=arguments.checkpoint_dir,
         data_home=arguments.data_home,
         download=not arguments.no_download,
         verbose=bool(_common.on_terminal()),

@@ -4,10 +4,9 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from sklearn.pipeline import Pipeline
-
 from dostk import DensityOfStates, JointDensityOfStates, load
 from dostk._validation.checks import printable
+from dostk._validation.pipelines import last_step
 from dostk.cli._common import Commands, add_output_flag, prepare_output, print_written, result_file
 from dostk.cli._summary import describe_dos, describe_fit
 from dostk.plotting import DensityOfStatesDisplay
@@ -30,7 +29,7 @@ def run(arguments: argparse.Namespace) -> None:
     saved = [load(result_file(path)) for path in arguments.results]
     curves: dict[str, Any] = {}
     for path, content in zip(arguments.results, saved, strict=True):
-        content = content[-1] if isinstance(content, Pipeline) else content
+        content = last_step(content)
         dos = getattr(content, "dos_", content)
         if isinstance(dos, DensityOfStates | JointDensityOfStates):
             name = f"{path}{NOT_CONVERGED * (not getattr(content, 'converged_', True))}"

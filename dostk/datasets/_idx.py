@@ -3,15 +3,17 @@
 import gzip
 import math
 import struct
+import zlib
 from typing import IO
 
 import numpy as np
 
 from dostk._files.arrays import MAX_BYTES
-from dostk._files.opening import GZIP_ERRORS, GZIP_MAGIC, name_impostor
+from dostk._files.opening import GZIP_MAGIC, name_impostor
 from dostk._io.files import PathLike
 from dostk._simd.arrays import Array
 
+GZIP_ERRORS = (EOFError, gzip.BadGzipFile, zlib.error)
 # No deflate stream expands by more than this.
 MAX_EXPANSION = 1032
 TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}

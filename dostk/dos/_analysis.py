@@ -1,20 +1,24 @@
 """What the networks of a level are like: their test errors and their overlaps."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
 from sklearn.base import BaseEstimator
-from sklearn.utils import Bunch, check_consistent_length, column_or_1d
+from sklearn.utils import Bunch
 
 from dostk._simd.arrays import Array
 from dostk._simd.streams import RandomState
-from dostk._validation.checks import check_flag, check_int, index_labels
-from dostk._validation.pipelines import final_input
-from dostk.dos._base import final_counter
-from dostk.dos._input import read_rows
+from dostk._validation.checks import check_flag, check_int
+from dostk._validation.pipelines import final_input, final_step
+from dostk.dos._base import BaseDoS, final_counter
+from dostk.dos._testing import Asked, of_module, of_network
+from dostk.dos._torch import TorchDoS
 from dostk.networks._architecture import Architecture
 from dostk.sampling._budget import Budget
 
+KINDS = "WangLandauDoS, JointWangLandauDoS, ExactDoS or TorchDoS"
 # With fewer independent walkers behind a level, its scatter gives no standard error.
 LEAST_GROUPS = 4
 # The votes are counted in up to so many groups, which are drawn again so many times.
@@ -24,7 +28,7 @@ MOST_VOTING_GROUPS, N_RESAMPLED = 16, 100
 def generalization_curve(
     model: BaseEstimator,
     X_test: ArrayLike,
-    y_test: ArrayLike,
+    y_test: ArrayLike | None = None,
     *,
     n_networks: int = 200,
     energies: ArrayLike | None = None,
@@ -37,17 +41,19 @@ def generalization_curve(
 
     Parameters
     ----------
-    model : estimator or Pipeline
-        A fitted density-of-states estimator, or a pipeline that ends in one.
+    model : estimator, Pipeline or GridSearchCV
+        A fitted density-of-states estimator, or one that ends in it. A ``TorchDoS`` must classify;
+        after :func:`dostk.load`, give it its module with ``set_params(module=...)``.
     X_test : array-like of shape (n_test, n_features)
         Rows that the model has not seen.
-    y_test : array-like of shape (n_test,)
-        Their labels.
+    y_test : array-like of shape (n_test,) or None, default=None
+        Their labels, unless ``X_test`` is a torch data set that holds them.
     n_networks : int, default=200
         About this many networks are drawn per level, or fewer, with a warning, if the budget ends.
     energies : array-like or None, default=None
         The levels to draw from. None is all that the fit found; but if those that it did not
-        measure are out of reach, they are left out with a warning.
+        measure are out of reach, they are left out with a warning. For a ``TorchDoS`` it is the
+        measured levels that annealing reached or a plain draw hits with a chance above e^-10.
     random_state : int, RandomState, Generator or None, default=None
         None falls back on the estimator's.
     max_steps, max_time, verbose
@@ -83,33 +89,28 @@ def generalization_curve(
     >>> bool(curve.mean[0] < curve.mean[5] < 0.5)
     True
     """
-    estimator = final_counter(model)
-    n_networks = check_int("n_networks", n_networks, 10)
-    rows, targets = read_rows(estimator, final_input(model, X_test)), column_or_1d(y_test)
-    check_consistent_length(rows, targets)
-    labels = index_labels("y_test", targets, estimator.classes_)
+    estimator: Any = final_step(model, (BaseDoS, TorchDoS), KINDS)  # type: ignore[arg-type]
+    n_networks, X = check_int("n_networks", n_networks, 10), final_input(model, X_test)
+    budget = Budget.for_drawing(estimator, max_steps, max_time, verbose)
+    asked = Asked(n_networks, energies, random_state, budget)
+    test = of_module if isinstance(estimator, TorchDoS) else of_network
+    labels, levels = test(estimator, X, y_test, asked)
 
-    data, budget = estimator._data, Budget.for_drawing(estimator, max_steps, max_time, verbose)
-    rows, ensemble = data.to_rows(rows), estimator._ensemble(random_state, budget)
-    dos, architecture = ensemble.curve, data.architecture
-    levels, packed, origins, rough = ensemble.from_each(n_networks, energies, architecture.pack)
-
-    curve = Bunch(energies=dos.energies)
+    curve = Bunch(energies=estimator.dos_.energies)
     for name in ("mean", "std", "se", "vote_error", "vote_error_se"):
-        curve[name] = np.full(len(dos.energies), np.nan)
-    curve.n_networks = np.bincount(levels, minlength=len(dos.energies))
-    for energy in np.flatnonzero(curve.n_networks):
-        here = np.flatnonzero(levels == energy)
-        groups = np.unique(origins[here], return_inverse=True)[1]
-        errors, votes = np.zeros(len(here)), []
+        curve[name] = np.full(len(curve.energies), np.nan)
+    curve.n_networks = np.zeros(len(curve.energies), np.int64)
+    for energy, origins, rough, evaluate in levels:
+        groups = np.unique(origins, return_inverse=True)[1]
+        errors, votes = np.zeros(len(groups)), []
         for first in range(min(groups.max() + 1, MOST_VOTING_GROUPS)):
-            part = groups % MOST_VOTING_GROUPS == first
-            counts, own = data.evaluate(rows, architecture.unpack(packed[here[part]]), labels)
-            errors[part] = counts / len(rows)
+            counts, own = evaluate(part := groups % MOST_VOTING_GROUPS == first)
+            errors[part] = counts / len(labels)
             votes.append(own)
         curve.mean[energy], curve.std[energy] = errors.mean(), errors.std(ddof=len(errors) > 1)
         curve.se[energy] = _standard_error(errors, groups) * np.sqrt(groups.max() * rough + 1)
         curve.vote_error[energy], curve.vote_error_se[energy] = _vote(np.array(votes), labels)
+        curve.n_networks[energy] = len(groups)
     return curve
 
 

@@ -9,6 +9,7 @@ from sklearn.utils.validation import _check_sample_weight, check_is_fitted, vali
 
 from dostk._simd.arrays import Array
 from dostk._validation.checks import check_int, check_option
+from dostk._validation.pipelines import last_step
 from dostk.networks import _options
 from dostk.networks._data import LOSSES, Data
 from dostk.networks._exactness import warn_of_lost_digits
@@ -47,6 +48,7 @@ def read_init(given: Any, data: Data) -> Array | None:
     if given is None:
         return None
     architecture = data.architecture
+    given = last_step(given)
     if not hasattr(given, "coefs_") and (isinstance(given, str) or not np.iterable(given)):
         raise ValueError(f"init must be None or a list of networks, like [coefs_], got {given!r}.")
     try:

@@ -8,7 +8,6 @@ import numpy as np
 from joblib import Parallel, delayed
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
-from sklearn.pipeline import Pipeline
 from sklearn.utils import Bunch
 
 from dostk._density.density_of_states import DensityOfStates
@@ -16,6 +15,7 @@ from dostk._runtime.parallel import count_jobs
 from dostk._simd.arrays import Array
 from dostk._simd.streams import RandomState, make_generator
 from dostk._validation.checks import check_int
+from dostk._validation.pipelines import last_step
 from dostk._validation.warning import warn
 
 MOST_WARNINGS = 5
@@ -137,7 +137,7 @@ def _fit(
         data = make_data(data_seed)
         model.fit(*data) if isinstance(data, tuple | list) else model.fit(data)
         values = {} if statistic is None else _check_values(statistic(model))
-    last = model[-1] if isinstance(model, Pipeline) else model
+    last = last_step(model)
     if not hasattr(last, "dos_"):
         raise TypeError(f"Expected an estimator of a density of states, got {type(last).__name__}.")
     doubts = {(each.category, str(each.message)) for each in caught}

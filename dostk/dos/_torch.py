@@ -17,7 +17,7 @@ from dostk._density.measurement import N_BEST_STATES
 from dostk._io.schema import stored
 from dostk._simd.arrays import Array
 from dostk._simd.streams import RandomState, drawing_generator
-from dostk._torch.records import IGNORED, SampledModule, arrays_of, is_for_classes
+from dostk._torch.records import IGNORED, Inputs, SampledModule, arrays_of, is_for_classes
 from dostk._validation.checks import check_flag, check_int, check_limit, check_real, is_auto
 from dostk._validation.fitting import all_or_nothing
 from dostk._validation.warning import warn
@@ -25,7 +25,7 @@ from dostk.dos._modules import ModuleEstimator, using_torch
 from dostk.dos._parameters import described
 from dostk.exceptions import ApproximationWarning, NotConvergedWarning
 from dostk.sampling._budget import Budget
-from dostk.sampling._drawing import Fit
+from dostk.sampling._drawing import Draws, Fit
 from dostk.sampling._settings import Settings
 
 if TYPE_CHECKING:
@@ -185,18 +185,22 @@ class TorchDoS(ModuleEstimator):
         function = (loss or fit.function) if fit.task.loss == "loss" else None
         return networks.rebuild(fit, module, function, reading.check_device(self.device)), module
 
-    def _mean_outputs(self, X: Any, module: "Module | None") -> Array:
+    def _new_rows(self, X: Any, y: Any = None) -> tuple[Inputs, Array | None]:
         check_is_fitted(self)
-        rows, fitted = self._read_rows(X, None, reset=False)[0], self._sampled.task.X
+        (rows, targets), fitted = self._read_rows(X, y, reset=False), self._sampled.task.X
         if isinstance(rows, np.ndarray) and isinstance(fitted, np.ndarray):
             if fitted.dtype.kind != "f" and np.any(rows % 1):
                 raise ValueError("X must hold whole numbers, as it did in fit.")
             rows = rows.astype(np.float64 if fitted.dtype.kind == "f" else np.int64)
-        with using_torch(self):
-            from dostk._torch.networks import mean_outputs
+        return rows, targets
 
-            classify = hasattr(self, "classes_")
-            return mean_outputs(*self._problem(module), self._sampled.voters, rows, classify)
+    def _mean_outputs(self, X: Any, module: "Module | None") -> Array:
+        rows, voters = self._new_rows(X)[0], self._sampled.voters
+        with using_torch(self):
+            from dostk._torch.networks import outputs_of
+
+            outputs = outputs_of(*self._problem(module), voters, rows, hasattr(self, "classes_"))
+            return np.asarray(sum(outputs)) / len(voters)
 
     @available_if(_classifies)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any, module: "Module | None" = None) -> Array:
@@ -272,28 +276,32 @@ class TorchDoS(ModuleEstimator):
             For the module's ``load_state_dict``.
         """
         check_is_fitted(self)
-        fit, n, budget = (
-            self._sampled,
-            check_int("n", n),
-            Budget.for_drawing(self, max_steps, max_time, verbose),
-        )
-        check_limit("weights to draw", n * self.dos_.n_weights, MAX_DRAWN_WEIGHTS)
-        ends, log_probability = self._bin_of(check_real("energy", energy))
+        budget = Budget.for_drawing(self, max_steps, max_time, verbose)
         rng = drawing_generator(random_state, self.random_state, "networks")
-        walk = Fit(Settings.of(self, budget), self.n_steps_, self.converged_)
         with using_torch(self):
-            from dostk._torch import networks, reading
+            from dostk._torch.networks import state_dicts
 
             problem, module = self._problem(module, loss)
-            if fit.task.loss == "loss" and problem.function is None:
-                raise ValueError("A file holds no code, so pass the loss again, as loss=.")
-            problem.batch, size, most_threads = fit.sizes
-            read = reading.Reading(problem, None, size, most_threads, [])
-            states = networks.draw_states(read, fit, walk, ends, log_probability, n, rng)
-            return networks.state_dicts(problem, module, states)
+            drawn = self._draw(
+                problem, check_real("energy", energy), check_int("n", n), budget, rng
+            )
+            return state_dicts(problem, module, drawn.states)
 
-    def _bin_of(self, energy: float) -> tuple[tuple[float, float], float]:
-        """Return the ends of a level or bin that was found, and its log probability."""
+    def _draw(
+        self, problem: "Problem", energy: float, n: int, budget: Budget, rng: np.random.Generator
+    ) -> Draws:
+        from dostk._torch import networks, reading
+
+        check_limit("weights to draw", n * self.dos_.n_weights, MAX_DRAWN_WEIGHTS)
+        if (fit := self._sampled).task.loss == "loss" and problem.function is None:
+            raise ValueError("A file holds no code, so pass the loss again, as loss=.")
+        problem.batch, size, most_threads = fit.sizes
+        read = reading.Reading(problem, None, size, most_threads, [])
+        walk = Fit(Settings.of(self, budget), self.n_steps_, self.converged_)
+        return networks.draw_states(read, fit, walk, *self._bin_of(energy)[1:], n, rng)
+
+    def _bin_of(self, energy: float) -> tuple[int, tuple[float, float], float]:
+        """Return the number, the ends and the log probability of a level or bin that was found."""
         dos, edges = self.dos_, self.dos_.bin_edges
         lows, highs = (dos.energies,) * 2 if edges is None else (edges[:-1], edges[1:])
         found = np.isfinite(dos.entropy)
@@ -302,7 +310,8 @@ class TorchDoS(ModuleEstimator):
             raise ValueError(
                 f"The fit found no network with the energy {energy:g}. It measured {span}."
             )
-        return (float(lows[held[-1]]), float(highs[held[-1]])), float(dos.entropy[held[-1]])
+        level = int(held[-1])
+        return level, (float(lows[level]), float(highs[level])), float(dos.entropy[level])
 
     def log_probability_below(self, energy: ArrayLike) -> Bunch:
         """Return ln P(E <= energy) under the prior, between the edges of bins too.

@@ -11,7 +11,7 @@ from dostk._simd.arrays import Array
 from dostk.datasets import make_random_labels, make_teacher
 from dostk.dos import quenched_average
 from dostk.experiments._study import Findings, Study
-from dostk.plotting._canvas import panels, show_legend
+from dostk.plotting._canvas import finish, panels
 from dostk.theory import replica_entropy
 
 MAKERS: dict[str, Callable[..., tuple[Array, ...]]] = {
@@ -70,5 +70,5 @@ def run(study: Study) -> Findings:
                 np.divide(n_rows, n), means, 2 * errors, c=line.get_color(), label=name, **style
             )
     ax.set(xlabel="P / N", ylabel="S(0) / N, over data sets with a solution", ylim=(0, 0.7))
-    show_legend(ax)
+    finish(ax)
     return rows, ax

@@ -11,7 +11,7 @@ from dostk._torch.loading import import_torch
 from dostk.dos import learning_coefficient_curve
 from dostk.experiments._study import Findings, Options, Study
 from dostk.plotting import CoefficientCurveDisplay
-from dostk.plotting._canvas import panels, show_legend
+from dostk.plotting._canvas import finish, panels
 
 PRIME, TRAINING_PART, LOCALIZATION = 31, 0.8, 1000.0
 GROUPS = {
@@ -56,7 +56,7 @@ def run(study: Study) -> Findings:
     accuracy.plot(steps, curve.train_accuracy, "o-", markersize=4, label="training rows")
     accuracy.plot(steps, curve.test_accuracy, "s--", markersize=4, label="test rows")
     accuracy.set(xlabel="step of training", ylabel="accuracy", xscale="log")
-    show_legend(accuracy)
+    finish(accuracy)
     coefficient.set_xscale("log")
     CoefficientCurveDisplay(curve).plot(coefficient)
     rows = [

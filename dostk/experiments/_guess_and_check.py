@@ -10,7 +10,7 @@ from dostk._simd.arrays import Array
 from dostk._simd.streams import make_generator
 from dostk._torch.loading import import_torch
 from dostk.experiments._study import Findings, Options, Rows, Study
-from dostk.plotting._canvas import Panel, panels, show_legend
+from dostk.plotting._canvas import Panel, finish, panels
 
 CLASSES, N_DESCENTS, N_TEST = (0, 7), 5, 400
 COLUMNS = ("log_probability_of_fit", "random_accuracy", "descent_accuracy")
@@ -80,7 +80,7 @@ def run(study: Study) -> Findings:
     for key, column in zip(varied, axes.T, strict=True):
         _draw([row for row in rows if row["varied"] == key], key, *column)
     axes[0, 0].set(title=f"{name}, classes 0 and 7; bars: two errors")
-    show_legend(axes[1, 0])
+    finish(axes[1, 0])
     return rows, axes
 
 

@@ -6,7 +6,7 @@ from dostk import HierarchicalFeatureModel
 from dostk.experiments._study import Findings, Study
 from dostk.experiments._thesis import stacks, with_spread
 from dostk.hfm import magnetization
-from dostk.plotting._canvas import panels, show_legend, whole_ticks
+from dostk.plotting._canvas import finish, panels, whole_ticks
 
 GAUGES = {"magnetization": "C0", "greedy": "C1"}
 
@@ -49,5 +49,5 @@ def run(study: Study) -> Findings:
             title = f"{name}, layer {layer}"
             ax.set(xlabel="position", ylabel="magnetization", title=title, ylim=(0, 1))
             whole_ticks(ax.xaxis)
-            show_legend(ax, fontsize="x-small")
+            finish(ax, fontsize="x-small")
     return rows, axes

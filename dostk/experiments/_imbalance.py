@@ -6,7 +6,7 @@ from dostk import GlobalScaler
 from dostk.datasets import select_classes
 from dostk.experiments._study import Findings, Study, curve_rows
 from dostk.plotting import DensityOfStatesDisplay
-from dostk.plotting._canvas import panels, show_legend
+from dostk.plotting._canvas import finish, panels
 
 # The share of class 1, and its colour: blue where class 0 prevails, green where class 1 does.
 SHARES = {
@@ -40,7 +40,7 @@ def run(study: Study) -> Findings:
                 display = DensityOfStatesDisplay(dos, name=f"P1 = {count}")
                 display.plot(ax, kind="probability", color=colour)
             ax.set_title(f"{name}, P = {total}")
-            show_legend(ax, fontsize="x-small", ncols=3, loc="upper center")
+            finish(ax, fontsize="x-small", ncols=3, loc="upper center")
             imbalance = np.abs(0.5 - np.divide(counts, total))
             colours = list(SHARES.values())
             peak_ax.scatter(imbalance, np.divide(peaks, total), c=colours, marker=marker)
@@ -48,5 +48,5 @@ def run(study: Study) -> Findings:
             study.notes.append(f"{name}, P = {total}: P1 = {counts} peak at E = {peaks}")
         peak_ax.plot([0, 0.4], [0.5, 0.1], "k:", label="always the larger class")
         peak_ax.set(xlabel="imbalance |0.5 − P1/P|", ylabel="peak energy / P", title=name)
-        show_legend(peak_ax)
+        finish(peak_ax)
     return rows, axes

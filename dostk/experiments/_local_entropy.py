@@ -8,7 +8,7 @@ from dostk._simd.arrays import Array
 from dostk.datasets import make_teacher
 from dostk.experiments._study import Findings, Options, Study, curve_rows
 from dostk.plotting import JointDensityOfStatesDisplay
-from dostk.plotting._canvas import panels, show_legend, whole_ticks
+from dostk.plotting._canvas import finish, panels, whole_ticks
 
 
 def _around(X: Array, y: Array, weights: Array, options: Options) -> JointDensityOfStates:
@@ -46,6 +46,6 @@ def run(study: Study) -> Findings:
         title=f"N = {n}, P = {n_rows}",
     )
     whole_ticks(ax.xaxis)
-    show_legend(ax)
+    finish(ax)
     study.notes.append("Given the data, a random teacher is itself a typical solution.")
     return rows, [*maps, ax]

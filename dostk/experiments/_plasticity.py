@@ -5,7 +5,7 @@ import numpy as np
 from dostk._simd.arrays import Array
 from dostk.experiments._study import Findings, Options, Study
 from dostk.experiments._thesis import binary_images, stack_options, train, with_spread
-from dostk.plotting._canvas import panels, show_legend, whole_ticks
+from dostk.plotting._canvas import finish, panels, whole_ticks
 from dostk.representation import plasticity
 
 NORMS = ("l2", "rms", "relative")
@@ -49,5 +49,5 @@ def run(study: Study) -> Findings:
         for stack, each in enumerate(by_stack):
             labels = {"first": first, "second": second, "stack": stack}
             rows += [labels | {"layer": k, **{n: each[n][k - 1] for n in NORMS}} for k in layers]
-    show_legend(axes[0])
+    finish(axes[0])
     return rows, axes

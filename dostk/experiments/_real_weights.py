@@ -11,7 +11,7 @@ from dostk._simd.arrays import Array
 from dostk.datasets import select_classes
 from dostk.experiments._study import Findings, Options, Study, curve_rows
 from dostk.plotting import JointDensityOfStatesDisplay
-from dostk.plotting._canvas import panels, show_legend
+from dostk.plotting._canvas import finish, panels
 
 
 def _joint(X: Array, y: Array, held_out: Array, options: Options) -> JointDensityOfStates:
@@ -55,7 +55,7 @@ def run(study: Study) -> Findings:
     ax.set(
         xlabel="training log loss E", ylabel="test error", title=f"{name}, {dos.n_weights} weights"
     )
-    show_legend(ax)
+    finish(ax)
     for index in (0, len(levels) // 4, len(levels) // 2):
         study.notes.append(
             f"Loss {losses[index]:.2f}: ln P = {dos.marginal.entropy[levels[index]]:.1f}, test "

@@ -7,7 +7,7 @@ import numpy as np
 from dostk import WangLandauDoS
 from dostk.datasets import make_teacher
 from dostk.experiments._study import Findings, Study
-from dostk.plotting._canvas import panels, show_legend
+from dostk.plotting._canvas import finish, panels
 
 # The authors' median seconds at N = P, and their fit against P at N = 100.
 PUBLISHED_SECONDS = {15: 14, 51: 1240, 101: 61_600}
@@ -64,6 +64,6 @@ def run(study: Study) -> Findings:
         ax.set(xlabel=title, ylabel="median seconds on one core")
         ax.set_xticks([15, 25, 50, 100], ["15", "25", "50", "100"])
         ax.set_xticks([], minor=True)
-        show_legend(ax)
+        finish(ax)
     study.notes.append("The adaptive schedule runs to tol=0.05. The authors used other hardware.")
     return rows, axes

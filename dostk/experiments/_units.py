@@ -4,7 +4,7 @@ import numpy as np
 
 from dostk.experiments._study import Findings, Study
 from dostk.experiments._thesis import stacks
-from dostk.plotting._canvas import panels, show_legend
+from dostk.plotting._canvas import finish, panels
 from dostk.representation import unit_entropies
 
 
@@ -28,7 +28,7 @@ def run(study: Study) -> Findings:
                 }
                 for r in ranks
             ]
-    show_legend(axes[0, 0], fontsize="x-small", ncols=2)
+    finish(axes[0, 0], fontsize="x-small", ncols=2)
     study.notes.append(
         "Any values fall once they are sorted; hfm-magnetization has the comparison."
     )

@@ -6,7 +6,7 @@ from dostk import ExactDoS, WangLandauDoS
 from dostk._simd.arrays import Array
 from dostk.datasets import make_teacher
 from dostk.experiments._study import Findings, Study
-from dostk.plotting._canvas import panels, show_legend, whole_ticks
+from dostk.plotting._canvas import finish, panels, whole_ticks
 
 # Rows, features, hidden widths, classes.
 NETWORKS = {"15-1": (15, 15, (), 2), "5-3-1": (18, 5, (3,), 2), "3-3-3": (15, 3, (3,), 3)}
@@ -79,5 +79,5 @@ def run(study: Study) -> Findings:
         top.set(title=f"{name}, P = {n_rows}", ylabel="entropy S(E), nats")
         bottom.set(xlabel="errors E", ylabel="|S − exact| / exact", xlim=top.get_xlim())
         whole_ticks(top.xaxis, bottom.xaxis)
-    show_legend(axes[0, 0], markerscale=4)
+    finish(axes[0, 0], markerscale=4)
     return rows, axes

@@ -15,7 +15,7 @@ from dostk._torch.loading import import_torch
 from dostk.exceptions import NotConvergedWarning
 from dostk.experiments._study import Findings, Options, Rows, Study
 from dostk.networks import BinaryConnectClassifier, Conv2d, Dense, MaxPool2d, Network
-from dostk.plotting._canvas import Panel, panels, show_legend
+from dostk.plotting._canvas import Panel, finish, panels
 
 CLASSES = np.arange(10)
 N_DESCENTS = 2
@@ -116,4 +116,4 @@ def _draw(rows: Rows, name: str, entropy: Panel, accuracy: Panel, gap: Panel) ->
         ax.set(xlabel="training images", xscale="log")
         ax.set_xticks(counts, map(str, counts))
         ax.minorticks_off()
-    show_legend(accuracy)
+    finish(accuracy)

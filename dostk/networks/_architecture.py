@@ -10,6 +10,7 @@ import numpy as np
 
 from dostk._io.schema import stored
 from dostk._simd.arrays import Array
+from dostk._validation.pipelines import last_step
 from dostk.networks._layers import Conv2d, Dense, MaxPool2d, Network
 
 # A Gaussian weight is an integer: its value times this.
@@ -182,7 +183,7 @@ class Architecture:
 
     def from_coefs(self, given: Any, name: str) -> Array:
         """Return a user's network as a flat vector of floats. Gaussian weights are not rounded."""
-        if hasattr(given, "coefs_"):
+        if hasattr(given := last_step(given), "coefs_"):
             given = [*given.coefs_, *getattr(given, "intercepts_", [])]
         stages, n_layers = self.stages, len(self.stages)
         shapes, bias_shapes = [s.coef_shape for s in stages], [(s.n_units,) for s in stages]

@@ -122,8 +122,9 @@ def probe(architecture: Architecture, real: Array, integers: Array) -> Misjudged
     if n * np.log(len(alphabet)) <= np.log(MOST_TRIED_DIRECTLY):
         return examine(architecture, real, integers)
     forms = rng.choice(alphabet, (int(np.clip(PROBE_ENTRIES // n, 4, N_PROBES)), n))
-    if architecture.stages[0].fan_in < n:
-        forms *= rng.random(forms.shape) < architecture.stages[0].fan_in / n
+    # A filter of sign units decides by itself. ReLU passes a rounding error on as small as it is.
+    if (first := architecture.stages[0]).fan_in < n and first.activation == "sign":
+        forms *= rng.random(forms.shape) < first.fan_in / n
     chosen = np.arange(0, len(real), 1 + real.size * max(len(forms), 32) // PROBING_WORK)
     wrong = _wrong(real[chosen].astype(np.float64), integers[chosen], forms)
     return Misjudged(chosen[wrong.sum(axis=1) >= LEAST_MISJUDGED])

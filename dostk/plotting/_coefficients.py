@@ -3,12 +3,25 @@
 from typing import Any, Self
 
 import numpy as np
+from matplotlib.lines import Line2D
+from sklearn.base import BaseEstimator
 from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
+from dostk._validation.pipelines import final_step
 from dostk.dos import LocalLearningCoefficient
-from dostk.plotting._canvas import Panels, get_axes, literal, show_legend, styled, whole_ticks
-from dostk.plotting._dos import BAND_IN_ERRORS, draw_band
+from dostk.plotting._canvas import (
+    Panels,
+    curve_style,
+    draw_band,
+    explain,
+    finish,
+    get_axes,
+    keep_in_view,
+    literal,
+    styled,
+    whole_ticks,
+)
 
 MOST_POINTS, MOST_CHAINS = 1000, 8
 
@@ -30,6 +43,8 @@ class CoefficientCurveDisplay:
         The Axes, their figure and the curves.
     """
 
+    lines_: list[Line2D]
+
     def __init__(self, curve: Bunch) -> None:
         self.curve = curve
 
@@ -42,19 +57,18 @@ class CoefficientCurveDisplay:
         for name, *rows in zip(names, *(a.T if by_group else a for a in columns), strict=False):
             values, se, converged = rows
             label = {"label": name} if len(names) > 1 and not by_group else {}
-            style = styled(label | {"marker": "o", "markersize": 4}, line_style)
+            style = curve_style(self.ax_, label | line_style, len(self.lines_), marked=True)
             self.lines_.append(line := draw_band(self.ax_, places, values, se, style))
             hollow = {"color": line.get_color(), "markerfacecolor": "white", "zorder": 3}
             self.ax_.plot(places[~converged], values[~converged], "o", **hollow)
         if not curve.converged.all():
-            self.ax_.plot([], [], "o", color="0.3", markerfacecolor="white", label="not converged")
-        self.ax_.fill_between([], [], color="0.8", label=f"± {BAND_IN_ERRORS} standard errors")
+            explain(self.ax_, "not converged", marker="o", markerfacecolor="white", linestyle="")
         self.ax_.set_ylabel("local learning coefficient")
         if by_group:
             self.ax_.set_xticks(places, names, rotation=30, horizontalalignment="right")
         else:
             self.ax_.set_xlabel("step of training")
-        show_legend(self.ax_)
+        finish(self.ax_)
         self.figure_ = self.ax_.figure
         return self
 
@@ -79,9 +93,9 @@ class TracesDisplay:
         self.estimator = estimator
 
     @classmethod
-    def from_estimator(cls, estimator: LocalLearningCoefficient, **options: Any) -> Self:
+    def from_estimator(cls, estimator: BaseEstimator, **options: Any) -> Self:
         """Draw a fitted estimator, with the options of ``plot``."""
-        return cls(estimator).plot(**options)
+        return cls(final_step(estimator, LocalLearningCoefficient)).plot(**options)
 
     def plot(self, ax: Panels = None, **line_style: Any) -> Self:
         """Draw on ``ax``, or a new figure; ``line_style`` goes to ``Axes.plot``."""
@@ -98,12 +112,11 @@ class TracesDisplay:
         self.ax_.plot(*start, "^", color="0.2", zorder=3, label="counted from here")
         # The far chains begin at losses that would flatten all the rest.
         shown = np.r_[losses[:, fit.first_counted_ :].ravel(), fit.center_loss_]
-        if width := np.ptp(shown):
-            self.ax_.set_ylim(shown.min() - width / 10, shown.max() + width)
+        keep_in_view(self.ax_, [shown.min(), shown.max() + np.ptp(shown)])
         error = f"± {fit.se_:.2g}" if np.isfinite(fit.se_) else "with no error bar"
         title = f"{fit.value_:.4g} {error}" + " (not converged)" * (not fit.converged_)
         self.ax_.set(xlabel="step of the chain", ylabel="loss", title=title)
         whole_ticks(self.ax_.xaxis)
-        show_legend(self.ax_)
+        finish(self.ax_)
         self.figure_ = self.ax_.figure
         return self

@@ -2,17 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import cycle
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from sklearn.base import BaseEstimator
-from sklearn.pipeline import Pipeline
 
 from dostk._simd.arrays import Array
 from dostk._validation.checks import check_option
-from dostk._validation.pipelines import final_step
+from dostk._validation.pipelines import final_step, last_step
 from dostk.dos import (
     DensityOfStates,
     ExactDoS,
@@ -22,17 +21,21 @@ from dostk.dos import (
     WangLandauDoS,
 )
 from dostk.plotting._canvas import (
+    BAND_IN_ERRORS,
     Panels,
+    curve_style,
+    explain,
+    finish,
     get_axes,
+    keep_in_view,
     listed,
     literal,
-    show_legend,
+    shade,
     styled,
     whole_ticks,
 )
 from dostk.theory import replica_entropy
 
-BAND_IN_ERRORS = 2
 MOST_LEVELS_WITH_MARKERS, MOST_BRIDGED = 60, 2
 DOUBTFUL_ERROR = 0.5
 NOT_CONVERGED = " (not converged)"
@@ -53,8 +56,8 @@ class DensityOfStatesDisplay:
     """Probability and entropy against the energy, with bands of two standard errors.
 
     Levels that an unfinished run has not measured are marked with crosses, or with triangles that
-    point up if annealing has probably left them too low; a few may lie out of view. An
-    approximation is dashed. The legend names all three.
+    point up if annealing has probably left them too low. An approximation is dashed. The
+    legend names all three. Where bins differ in width, it draws the density: a bin over its width.
 
     Parameters
     ----------
@@ -134,7 +137,7 @@ class DensityOfStatesDisplay:
         theory : {"random", "teacher"} or None, default=None
             Adds the replica curve of a ±1 perceptron with such labels, as far as it holds.
         **line_style
-            Passed to ``Axes.plot``.
+            Passed to ``Axes.plot``. A list, as in ``linestyle=["-", ":"]``, has one for each curve.
 
         Returns
         -------
@@ -148,25 +151,24 @@ class DensityOfStatesDisplay:
         check_option("theory", theory, ("random", "teacher", None))
         self.ax_, self.lines_ = get_axes(ax, len(kinds)), []
         for axes, quantity in zip(np.ravel(self.ax_), kinds, strict=True):
-            shown = [np.array(axes.get_ylim())] * axes.has_data()
-            for dos, name in zip(results, names, strict=True):
-                style, divisors = label_of(dos, name) | line_style, _divisors(dos, per_weight)
-                self.lines_.append(_draw(axes, dos, quantity, divisors, style, shown))
-            _keep_in_view(axes, np.concatenate(shown, axis=None))
+            shown = [axes.dataLim.intervaly.copy()]
+            dense = any(map(_has_uneven_bins, results)) or "density" in axes.get_ylabel()
+            for number, (dos, name) in enumerate(zip(results, names, strict=True)):
+                points = _points(dos, quantity, _divisors(dos, per_weight), dense)
+                self.lines_.append(
+                    _draw(axes, dos, points, label_of(dos, name) | line_style, number)
+                )
+                shown.append(_to_show(points, quantity))
+            keep_in_view(axes, np.concatenate(shown))
             if theory is not None and quantity != "probability":
                 _draw_theory(axes, results, quantity, per_weight, theory)
             for (label, energy), dashes in zip((self.marks or {}).items(), cycle(MARK_STYLES)):
                 place = energy / _divisors(results[0], per_weight)[0]
                 axes.axvline(place, color="0.2", ls=dashes, linewidth=1, label=literal(label))
-            _name_axes(axes, results[0].quantity, quantity, per_weight)
-        show_legend(axes)
+            _name_axes(axes, results[0].quantity, quantity, per_weight, dense)
+            finish(axes, legend=quantity == kinds[-1])
         self.figure_ = axes.figure
         return self
-
-
-def _keep_in_view(ax: Axes, values: Array) -> None:
-    if len(values) and 0 < 1.5 * (span := np.ptp(values)) < np.ptp(ax.get_ylim()):
-        ax.set_ylim(values.min() - span / 20, values.max() + span / 5, auto=None)
 
 
 def label_of(dos: DensityOfStates, name: str | None) -> dict[str, Any]:
@@ -187,13 +189,18 @@ def _divisors(dos: DensityOfStates, per_weight: bool) -> tuple[float, float]:
     return sizes.get(dos.quantity, 1), dos.n_weights
 
 
-def _name_axes(ax: Axes, energy: str, quantity: str, per_weight: bool) -> None:
+def _name_axes(ax: Axes, energy: str, quantity: str, per_weight: bool, dense: bool) -> None:
     noun, unit = "states" if energy == "energy" else "networks", " / N" * per_weight
     titles = {
         "probability": f"fraction of all {noun}",
         "entropy": f"entropy S(E){unit}, nats",
         "log_probability": f"ln(fraction of all {noun}){unit}",
     }
+    if dense:
+        titles = {"probability": "probability density"} | {
+            name: f"ln(density of {what} in E){unit}"
+            for name, what in (("entropy", noun), ("log_probability", "probability"))
+        }
     divisor = {"errors": " / P", "weighted_errors": " / total weight", "energy": " / N"}
     ax.set(xlabel=ENERGY_TITLES[energy] + divisor.get(energy, "") * per_weight)
     ax.set(ylabel=titles[quantity])
@@ -232,7 +239,7 @@ def named_results(dos: Any, names: Any) -> tuple[list[DensityOfStates], list[str
 def names_of(models: Any, names: Any) -> Any:
     """Add to the names of those that have not converged, whose curves may look sound."""
     listed = models if isinstance(models, list | tuple) else [models]
-    steps = [model[-1] if isinstance(model, Pipeline) else model for model in listed]
+    steps = [last_step(model) for model in listed]
     if all(step.converged_ for step in steps):
         return names
     return [
@@ -250,69 +257,72 @@ def curve_of(model: BaseEstimator) -> Any:
     return getattr(dos, "marginal", dos)
 
 
-def _draw(
-    ax: Axes,
-    dos: DensityOfStates,
-    quantity: str,
-    divisors: tuple[float, float],
-    style: dict[str, Any],
-    shown: list[Array],
-) -> Any:
-    """Add the values that must be in view to ``shown``."""
+class _Points(NamedTuple):
+    found: Array  # the numbers of the levels
+    places: Array
+    values: Array  # the middle, the lower end and the upper end
+    se: Array
+
+
+def _has_uneven_bins(dos: DensityOfStates) -> bool:
+    widths = np.diff([] if dos.bin_edges is None else dos.bin_edges[:-1])
+    return not np.allclose(widths, widths[:1], rtol=0.01, atol=0)
+
+
+def _points(
+    dos: DensityOfStates, quantity: str, divisors: tuple[float, float], dense: bool
+) -> _Points:
     found = np.isfinite(dos.entropy)
-    if dos.bin_edges is not None and len(found) > 2:
+    logs = dos.entropy if quantity == "entropy" else dos.log_probability
+    widths = np.ones(len(found)) if dos.bin_edges is None else np.diff(dos.bin_edges)
+    if len(found) > 2 and not dense:
         # A last bin that takes in a whole tail would stand out as a peak.
-        widths = np.diff(dos.bin_edges)
         found[-1] &= widths[-1] < 1.5 * widths[-2]
-    levels, se = dos.energies[found] / divisors[0], dos.entropy_se[found]
-    logs = (dos.entropy if quantity == "entropy" else dos.log_probability)[found]
-    half_width = BAND_IN_ERRORS * np.where(np.isfinite(se), se, 0)
-    values = np.array([logs, logs - half_width, logs + half_width])
+    se = dos.entropy_se[found]
+    values = logs[found] + np.outer([0, -1, 1], BAND_IN_ERRORS * np.where(np.isfinite(se), se, 0))
+    shift = np.log(widths[found] / divisors[0]) if dense and dos.bin_edges is not None else 0
     if quantity == "probability":
-        values = np.exp(np.minimum(values, 0))
+        values = np.exp(np.minimum(values, 0) - shift)
     else:
-        values /= divisors[1]
+        values = (values - shift) / divisors[1]
+    return _Points(np.flatnonzero(found), dos.energies[found] / divisors[0], values, se)
+
+
+def _to_show(points: _Points, quantity: str) -> Array:
+    """Neither the bands of a few doubtful levels set the scale, nor spikes of probability."""
+    values, sound = points.values, ~(points.se > DOUBTFUL_ERROR)
+    if not len(sound) or sound.mean() <= 0.75:
+        return values.ravel()
+    measured = np.isfinite(points.se) | (quantity != "probability")
+    return np.r_[values[:, sound].ravel(), values[0, measured]]
+
+
+def _draw(
+    ax: Axes, dos: DensityOfStates, points: _Points, style: dict[str, Any], number: int
+) -> Line2D:
     # A line would bridge empty levels. It skips a few, and is left out if most are empty.
-    skipped = np.diff(np.flatnonzero(found)) - 1
-    scattered = skipped.sum() > len(levels)
-    sparse = scattered or len(levels) <= MOST_LEVELS_WITH_MARKERS * np.clip(
-        np.count_nonzero(skipped), 1, 5
-    )
-    defaults = {"marker": "." if sparse else "", "markersize": 4, "linewidth": 1.2}
+    skipped, count = np.diff(points.found) - 1, len(points.found)
+    scattered = skipped.sum() > count
+    sparse = count <= MOST_LEVELS_WITH_MARKERS * np.clip(np.count_nonzero(skipped), 1, 5)
+    defaults: dict[str, Any] = {"linewidth": 1.2}
     if scattered:
-        defaults |= {
-            "linestyle": "",
-            "markersize": 7 if len(levels) < MOST_LEVELS_WITH_MARKERS else 3,
-        }
+        defaults["linestyle"] = ""
     elif dos.approximate:
         defaults |= {"marker": "", "linestyle": "--"}
     breaks = np.flatnonzero((skipped > MOST_BRIDGED) & ~scattered) + 1
     places, middle, low, high = (
-        np.insert(each, breaks, np.nan) for each in (levels + 0.0, *values)
+        np.insert(each, breaks, np.nan) for each in (points.places, *points.values)
     )
-    (line,) = ax.plot(places, middle, **styled(defaults, style))
-    if scattered:
+    style = curve_style(ax, styled(defaults, style), number, bool(scattered or sparse))
+    (line,) = ax.plot(places, middle, **style)
+    if not scattered:
+        shade(ax, places, low, high, line.get_color())
+    elif np.any(low < high):
         ax.vlines(places, low, high, color=line.get_color(), alpha=0.5)
-    else:
-        ax.fill_between(places, low, high, color=line.get_color(), alpha=0.25, linewidth=0)
-    # A few doubtful levels, or their bands, must not set the scale.
-    sound = ~(se > DOUBTFUL_ERROR)
-    shown.append(values[:, sound] if sound.mean() > 0.75 else values)
-    if (doubtful := np.isinf(se)).any():
-        marker, label = ("x", None) if dos.probably_too_low is None else ("^", TOO_LOW)
-        label = None if label in ax.get_legend_handles_labels()[1] else label
-        points = levels[doubtful], values[0, doubtful]
-        ax.scatter(*points, s=20, marker=marker, color=line.get_color(), label=label)
-    return line
-
-
-def draw_band(ax: Axes, places: Array, values: Array, se: Array, style: dict[str, Any]) -> Line2D:
-    """Draw a curve with its band, and dot it where it has no error bar."""
-    doubtful = np.isinf(se)
-    (line,) = ax.plot(places, np.where(doubtful, np.nan, values), **style)
-    colour, half_width = line.get_color(), BAND_IN_ERRORS * np.where(doubtful, np.nan, se)
-    band = values - half_width, values + half_width
-    ax.fill_between(places, band[0], band[1], color=colour, alpha=0.25, linewidth=0)
-    if doubtful.any():
-        ax.plot(places, np.where(doubtful, values, np.nan), ":", color=colour)
+        explain(ax)
+    if (doubtful := np.isinf(points.se)).any():
+        marker, label = ("x", "no error bar") if dos.probably_too_low is None else ("^", TOO_LOW)
+        marks = points.places[doubtful], points.values[0, doubtful]
+        ax.scatter(*marks, s=20, marker=marker, color=line.get_color())
+        explain(ax, label, marker=marker, linestyle="")
     return line

@@ -13,7 +13,15 @@ from dostk.ising import PairwiseIsing
 from dostk.ising._exact import exact_moments
 from dostk.ising._model import covariance, moments_of
 from dostk.ising._predictions import choose_triplets, predictions
-from dostk.plotting._canvas import Panels, get_axes, listed, show_legend, whole_ticks
+from dostk.plotting._canvas import (
+    Panels,
+    explain,
+    finish,
+    get_axes,
+    keep_in_view,
+    listed,
+    whole_ticks,
+)
 
 LEAST_MODEL_ROWS, MOST_MODEL_VALUES = 50_000, 5 * 10**7
 
@@ -114,6 +122,8 @@ class PairwiseIsingDisplay:
                 x, y, 2 * y_se, 2 * x_se, ".", markersize=4, ecolor="0.75", elinewidth=0.6
             )
             _against_the_diagonal(panel, np.r_[x, y], "connected triplets (not fitted)")
+            explain(panel)
+            finish(panel)
         return self
 
 
@@ -129,6 +139,7 @@ def _draw_synchrony(ax: Axes, data: Pair, model: Pair) -> None:
         seen = np.flatnonzero(shares)
         ax.errorbar(seen, shares[seen], 2 * se[seen], fmt=style, markersize=4, label=name)
     ax.set(xlabel="spins on, K", ylabel="P(K)", yscale="log", title="synchrony")
-    ax.set_ylim(bottom=data[0][data[0] > 0].min() / 10)
+    keep_in_view(ax, [data[0][data[0] > 0].min() / 10, ax.dataLim.y1])
+    explain(ax)
     whole_ticks(ax.xaxis)
-    show_legend(ax)
+    finish(ax)

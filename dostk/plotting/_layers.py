@@ -7,7 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from dostk.plotting._canvas import Panels, get_axes, show_legend, whole_ticks
+from dostk.plotting._canvas import (
+    Panels,
+    explain,
+    finish,
+    get_axes,
+    whole_ticks,
+)
 from dostk.representation import layer_report
 
 TITLES = {
@@ -34,12 +40,12 @@ DEFAULT_MEASURES = (
     "unique_share",
 )
 # The ending of a column's name, its entry in the legend, and its style.
-CONTROLS = {
+CONTROLS: dict[str, tuple[str, dict[str, Any]]] = {
     "_shuffled": ("columns shuffled", {"color": "0.5", "linestyle": ":"}),
     "_subset": ("equal-width subsets", {"color": "tab:orange", "linestyle": "--"}),
-    "_pairwise": ("pairwise null", {"color": "tab:green", "linestyle": "--"}),
+    "_pairwise": ("pairwise null", {"color": "tab:green", "linestyle": (0, (8, 2))}),
     "_mixture": ("from the mixture", {"color": "tab:purple", "linestyle": "-."}),
-    "_same_data": ("same data", {"color": "tab:red", "linestyle": "--"}),
+    "_same_data": ("same data", {"color": "tab:red", "linestyle": (0, (3, 1, 1, 1, 1, 1))}),
 }
 
 
@@ -94,10 +100,13 @@ class LayerReportDisplay:
                 axes.plot(layers, values, marker="o", markersize=4, label=label, **style)
                 if (se := columns.get(f"{name}{ending}_se")) is not None:
                     axes.errorbar(layers, values, 2 * se, fmt="none", color=style["color"])
+                    explain(axes)
                 if name.startswith("kl_") and ending != "_subset":
                     doubtful = columns[
                         "mixture_undersampled" if ending == "_mixture" else "undersampled"
                     ]
+                    if doubtful.any():
+                        explain(axes, "undersampled", marker="o", mfc="white", linestyle="")
                     axes.plot(
                         layers[doubtful], values[doubtful], "o", ms=5, mfc="white", c=style["color"]
                     )
@@ -105,6 +114,6 @@ class LayerReportDisplay:
                 axes.axhline(np.log(2), color="k", linewidth=0.8, label="ln 2")
             axes.set(xlabel="layer", ylabel=TITLES.get(name, name.replace("_", " ")))
             whole_ticks(axes.xaxis)
-            show_legend(axes)
+            finish(axes)
         self.figure_ = axes.figure
         return self

@@ -12,8 +12,20 @@ from dostk._simd.streams import RandomState
 from dostk._validation.checks import check_option
 from dostk._validation.pipelines import final_step
 from dostk.dos import JointDensityOfStates, JointWangLandauDoS, generalization_curve, overlaps
-from dostk.plotting._canvas import Panels, get_axes, literal, show_legend, styled, whole_ticks
-from dostk.plotting._dos import ENERGY_TITLES, draw_band
+from dostk.plotting._canvas import (
+    Panels,
+    curve_style,
+    draw_band,
+    explain,
+    finish,
+    get_axes,
+    keep_in_view,
+    literal,
+    whole_ticks,
+)
+from dostk.plotting._dos import ENERGY_TITLES
+
+HATCHES = (None, "///", "\\\\\\", "...")
 
 
 class GeneralizationCurveDisplay:
@@ -41,7 +53,7 @@ class GeneralizationCurveDisplay:
         cls,
         estimator: BaseEstimator,
         X_test: ArrayLike,
-        y_test: ArrayLike,
+        y_test: ArrayLike | None = None,
         *,
         name: str | None = None,
         ax: Panels = None,
@@ -65,18 +77,24 @@ class GeneralizationCurveDisplay:
         )
         prefix = "" if self.name is None else f"{literal(self.name)}: "
         bars = 2 * np.where(np.isfinite(se), se, np.nan)
-        defaults = {"marker": ".", "label": f"{prefix}one network, mean"}
-        line = ax.errorbar(levels, mean, bars, **styled(defaults, style))[0]
+        style = curve_style(ax, {"label": f"{prefix}one network, mean"} | style, marked=True)
+        line = ax.errorbar(levels, mean, bars, **style)[0]
         colour = line.get_color()
-        spread = f"{prefix}± one standard deviation"
-        ax.fill_between(levels, mean - std, mean + std, color=colour, alpha=0.2, lw=0, label=spread)
+        ax.fill_between(levels, mean - std, mean + std, color=colour, alpha=0.2, lw=0)
+        explain(ax, "± 1 standard deviation of networks", linewidth=7, alpha=0.4)
+        explain(ax)
         of_vote = self.curve.get("vote_error_se", np.nan * self.curve.se)[known]
         bars, label = 2 * np.where(np.isfinite(of_vote), of_vote, np.nan), "vote of the level"
-        ax.errorbar(levels, vote, bars, ls="--", elinewidth=0.5, color=colour, label=prefix + label)
+        look = {
+            "marker": line.get_marker(),
+            "markersize": line.get_markersize() + 2,
+            "mfc": "white",
+        }
+        ax.errorbar(levels, vote, bars, lw=0.6, color=colour, label=prefix + label, **look)
         counted = levels.dtype.kind == "i"
         ax.set(xlabel=f"training {'errors' if counted else 'loss'} E", ylabel="test error")
         whole_ticks(*[ax.xaxis] * counted)
-        show_legend(ax)
+        finish(ax)
         return self
 
 
@@ -127,9 +145,10 @@ class OverlapDisplay:
         width = step * np.ceil(np.ptp(values) / 25 / step + 1e-9)
         edges = np.arange(distinct[0] - step / 2, distinct[-1] + width, width)
         label = None if self.name is None else literal(self.name)
-        ax.hist(values, edges, **{"density": True, "alpha": 0.6, "label": label} | style)
+        look = {"density": True, "alpha": 0.6, "hatch": HATCHES[len(ax.containers) % len(HATCHES)]}
+        ax.hist(values, edges, **look | {"label": label} | style)
         ax.set(xlabel="overlap", ylabel="density", xlim=(-1.05, 1.05))
-        show_legend(ax)
+        finish(ax)
         return self
 
 
@@ -197,8 +216,9 @@ class JointDensityOfStatesDisplay:
         ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False, borderpad=0)
         asked = ~np.isnan(dos.entropy)
         levels, values = np.nonzero(asked if asked.any() else ~asked)
-        ax.set_xlim(energies[levels.min()] - half, energies[levels.max()] + half)
-        ax.set_ylim(values.min() - 0.5, values.max() + 0.5)
+        ax.dataLim.intervalx = energies[levels.min()] - half, energies[levels.max()] + half
+        ax.margins(0)
+        keep_in_view(ax, [values.min() - 0.5, values.max() + 0.5])
         ax.set(xlabel=f"training {ENERGY_TITLES[quantity]}", ylabel=second)
         whole_ticks(ax.yaxis, *[ax.xaxis] * (quantity == "errors"))
         return self
@@ -211,4 +231,4 @@ def _draw_level(ax: Axes, dos: JointDensityOfStates, level: int, kind: str) -> N
     draw_band(ax, dos.values, np.where(np.isfinite(values), values, np.nan), se, style)
     ax.autoscale()
     whole_ticks(ax.xaxis)
-    show_legend(ax)
+    finish(ax)

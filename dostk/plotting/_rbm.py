@@ -13,7 +13,14 @@ from dostk._simd.arrays import Array
 from dostk._simd.streams import RandomState
 from dostk._validation.checks import check_int
 from dostk._validation.pipelines import final_step
-from dostk.plotting._canvas import Panels, get_axes, show_legend, whole_ticks
+from dostk.plotting._canvas import (
+    Panels,
+    curve_style,
+    finish,
+    get_axes,
+    keep_in_view,
+    whole_ticks,
+)
 from dostk.rbm import StackedRBM
 
 
@@ -166,10 +173,11 @@ class LearningCurvesDisplay:
         self.ax_ = ax = get_axes(ax)
         self.figure_ = ax.figure
         self.lines_ = [
-            ax.plot(*curve.T, marker="." * (len(curve) < 10), label=f"layer {depth}")[0]
+            ax.plot(*curve.T, **curve_style(ax, {"label": f"layer {depth}"}, 0, len(curve) < 10))[0]
             for depth, curve in enumerate(self.curves, 1)
         ]
-        ax.set(xlabel="updates", ylabel="reconstruction error per unit", ylim=(0, None))
+        ax.set(xlabel="updates", ylabel="reconstruction error per unit")
+        keep_in_view(ax, [0, ax.dataLim.y1])
         whole_ticks(ax.xaxis)
-        show_legend(ax)
+        finish(ax)
         return self

@@ -7,15 +7,23 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
-from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from dostk._simd.arrays import Array
 from dostk._validation.checks import check_option
+from dostk._validation.pipelines import last_step
 from dostk.dos import DensityOfStates, SystemDoS
 from dostk.ising import PairwiseIsing
-from dostk.plotting._canvas import Panels, get_axes, listed, literal, show_legend
-from dostk.plotting._dos import curve_of, draw_band, label_of, named_results, names_of
+from dostk.plotting._canvas import (
+    Panels,
+    curve_style,
+    draw_band,
+    finish,
+    get_axes,
+    listed,
+    literal,
+)
+from dostk.plotting._dos import curve_of, label_of, named_results, names_of
 
 TITLES = {
     "energy": "mean energy",
@@ -141,23 +149,23 @@ class ThermodynamicsDisplay:
 
         self.ax_, self.lines_ = get_axes(ax, len(kinds), 3 if len(kinds) > 4 else None), []
         for axes, quantity in zip(np.ravel(self.ax_), kinds, strict=True):
-            for dos, state, name in zip(results, averages, names, strict=True):
+            for number, (dos, state, name) in enumerate(zip(results, averages, names, strict=True)):
                 size = dos.n_weights if per_site and quantity in TITLES else 1
                 values, se = state[quantity] / size, state[f"{quantity}_se"] / size
-                style = label_of(dos, name) | line_style
+                style = curve_style(axes, label_of(dos, name) | line_style, number)
                 self.lines_.append(draw_band(axes, temperatures, values, se, style))
             title = literal(quantity).replace("binder_cumulant", "Binder cumulant")
             title = TITLES[quantity] + " per site" * per_site if quantity in TITLES else title
             axes.set(xlabel="temperature", ylabel=title)
-        show_legend(np.ravel(self.ax_)[0])
+            finish(axes, legend=axes is np.ravel(self.ax_)[0])
         self.figure_ = axes.figure
         return self
 
 
 def _counted(model: BaseEstimator) -> Any:
-    last = model[-1] if isinstance(model, Pipeline) else model
+    last = last_step(model)
     if not isinstance(last, PairwiseIsing):
-        return last if isinstance(last, SystemDoS) else model
+        return last
     check_is_fitted(last)
     schedule = "exact" if len(last.fields_) <= MOST_LISTED_SPINS else "adaptive"
     return SystemDoS(schedule=schedule, random_state=0).fit(last)

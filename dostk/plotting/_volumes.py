@@ -4,17 +4,23 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
+from matplotlib.lines import Line2D
 from sklearn.base import BaseEstimator
 
 from dostk._density import volumes
 from dostk._validation.checks import check_real, is_auto
 from dostk.dos import DensityOfStates
-from dostk.plotting._canvas import Panels, get_axes, show_legend, styled
+from dostk.plotting._canvas import (
+    Panels,
+    curve_style,
+    draw_band,
+    finish,
+    get_axes,
+)
 from dostk.plotting._dos import (
     ENERGY_TITLES,
     NOT_CONVERGED,
     curve_of,
-    draw_band,
     label_of,
     named_results,
     names_of,
@@ -24,6 +30,8 @@ N_POINTS, N_DECADES = 80, 6
 
 
 class _Curves:
+    lines_: list[Line2D]
+
     def __init__(
         self,
         dos: DensityOfStates | Sequence[DensityOfStates],
@@ -82,7 +90,7 @@ class VolumeDisplay(_Curves):
         results, names = named_results(self.dos, self.name)
         self.ax_, self.lines_, shifted = get_axes(ax), [], False
         origin = np.inf if is_auto(least) else check_real("least", least, also="'auto'")
-        for dos, name in zip(results, names, strict=True):
+        for number, (dos, name) in enumerate(zip(results, names, strict=True)):
             lines, errors = dos._lines("VolumeDisplay"), dos.quantity == "errors"
             if errors:
                 own, losses = 0.0, lines.energies
@@ -93,12 +101,12 @@ class VolumeDisplay(_Curves):
                     max(low - own, 1e-12 * (high - own)), high - own, N_POINTS
                 )
             below, shifted = volumes.log_probability_below(lines, losses), shifted or own != 0
-            style = styled(label_of(dos, name) | {"marker": "." * errors}, line_style)
+            style = curve_style(self.ax_, label_of(dos, name) | line_style, number, errors)
             self.lines_.append(draw_band(self.ax_, losses - own, below.value, below.se, style))
         self.ax_.set_xscale(**{"value": "symlog", "linthresh": 1} if errors else {"value": "log"})
         title = ENERGY_TITLES[dos.quantity] + ", less the least" * bool(shifted)
         self.ax_.set(xlabel=title, ylabel="ln(fraction of the prior up to E)")
-        show_legend(self.ax_)
+        finish(self.ax_)
         self.figure_ = self.ax_.figure
         return self
 
@@ -144,8 +152,9 @@ class LearningCoefficientDisplay(_Curves):
                 style["label"] = (
                     f"{style['label']} (not levelled off)" if style else "not levelled off"
                 )
-            self.lines_.append(draw_band(self.ax_, betas, values, se, styled(style, line_style)))
+            style = curve_style(self.ax_, style | line_style, len(self.lines_))
+            self.lines_.append(draw_band(self.ax_, betas, values, se, style))
         self.ax_.set(xscale="log", xlabel="inverse temperature β", ylabel="learning coefficient λ")
-        show_legend(self.ax_)
+        finish(self.ax_)
         self.figure_ = self.ax_.figure
         return self

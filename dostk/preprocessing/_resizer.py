@@ -16,6 +16,8 @@ from dostk._validation.checks import check_int
 from dostk._validation.fitting import all_or_nothing
 
 MAX_SIDE = 4096
+# The filter gives a weight of some 1e-17, in place of 0, to a pixel just beyond its reach.
+RESIDUE = 1e-15
 
 
 @stored("ImageResizer", "image_shape_ _size _n_features_out")
@@ -84,6 +86,6 @@ class ImageResizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
             # A power of two brings any values into the range of single precision, exactly.
             unit = math.ldexp(1, math.frexp(np.abs(plane).max())[1] - 1)
             image = Image.fromarray((plane / unit).astype(np.float32))
-            resized[index, :, :, channel] = image.resize((width, height), Image.Resampling.BILINEAR)
-            resized[index, :, :, channel] *= unit
+            small = np.asarray(image.resize((width, height), Image.Resampling.BILINEAR), np.float64)
+            resized[index, :, :, channel] = unit * np.where(np.abs(small) < RESIDUE, 0, small)
         return resized.reshape(len(images), -1)

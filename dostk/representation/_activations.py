@@ -8,11 +8,10 @@ from numpy.typing import ArrayLike
 from scipy.special import expit
 from sklearn.base import BaseEstimator
 from sklearn.neural_network import MLPClassifier, MLPRegressor
-from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from dostk._simd.arrays import Array
-from dostk._validation.pipelines import final_input
+from dostk._validation.pipelines import final_input, last_step
 from dostk.rbm import StackedRBM
 
 UNITS = {
@@ -53,7 +52,7 @@ def activations(model: BaseEstimator, X: ArrayLike) -> list[Array]:
     """
     if is_torch(model):
         return _of_torch(model, X)
-    step = model[-1] if isinstance(model, Pipeline) else model
+    step = last_step(model)
     if not isinstance(step, StackedRBM | MLPClassifier | MLPRegressor):
         raise TypeError(
             "Expected a fitted StackedRBM, MLPClassifier or MLPRegressor, or a torch module, got "

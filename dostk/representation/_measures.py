@@ -4,7 +4,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import entr
 from sklearn.base import BaseEstimator
-from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from dostk._binary.counts import count_rows, entropy_of
@@ -13,13 +12,14 @@ from dostk._binary.walsh import spin_histogram, walsh_hadamard
 from dostk._simd.arrays import Array
 from dostk._simd.streams import RandomState, make_generator
 from dostk._validation.checks import check_int, check_option, check_real
+from dostk._validation.pipelines import last_step
 
 NORMS = ("rms", "l2", "relative")
 MAX_INTERACTION_UNITS = 20
 
 
 def _weights(name: str, model: BaseEstimator) -> list[Array]:
-    model = model[-1] if isinstance(model, Pipeline) else model
+    model = last_step(model)
     if isinstance(model, BaseEstimator):
         check_is_fitted(model, "coefs_")
     layers = getattr(model, "coefs_", model)

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.pipeline import Pipeline
 
 from dostk._binary.annealing import LARGEST_RELIABLE_ERROR
 from dostk._binary.counts import count_rows, entropy_of, is_undersampled, unique_share
@@ -18,7 +17,7 @@ from dostk._runtime.progress import Progress
 from dostk._simd.arrays import Array
 from dostk._simd.streams import RandomState, drawing_generator
 from dostk._validation.checks import check_int, check_verbose, name_runs
-from dostk._validation.pipelines import final_input
+from dostk._validation.pipelines import final_input, last_step
 from dostk._validation.warning import warn
 from dostk.exceptions import UndersampledWarning
 from dostk.hfm import HierarchicalFeatureModel
@@ -107,7 +106,7 @@ def layer_report(
     check_int("n_subsets", n_subsets)
     check_int("max_iter", max_iter)
     check_int("max_pairwise_units", max_pairwise_units, n_units, MAX_SPINS)
-    step = stack[-1] if isinstance(stack, Pipeline) else stack
+    step = last_step(stack)
     model = step if isinstance(step, StackedRBM) else None
     is_network = isinstance(stack, BaseEstimator) or is_torch(stack)
     if not (is_network or (isinstance(stack, list | tuple) and stack)) or (

@@ -1,9 +1,9 @@
 """Which of the sampler's models serves which system."""
 
 import numpy as np
-from sklearn.pipeline import Pipeline
 
 from dostk._binary.density import coding_of
+from dostk._validation.pipelines import last_step
 from dostk.ising import PairwiseIsing
 from dostk.rbm import StackedRBM
 from dostk.systems._base_model import SystemModel
@@ -20,7 +20,7 @@ System = Ising | Potts | FreeEnergy | Custom
 
 def as_system(given: object) -> System:
     """Turn a fitted model into a system whose Gibbs distribution at beta = 1 is that model."""
-    given = given[-1] if isinstance(given, Pipeline) else given
+    given = last_step(given)
     if isinstance(given, PairwiseIsing):
         values = coding_of(given)
         if given.synchrony_ is not None:

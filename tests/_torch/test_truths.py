@@ -10,6 +10,7 @@ from scipy import integrate, stats
 from truth import assert_calibrated
 
 from dostk import TorchDoS, WangLandauDoS
+from dostk.dos import generalization_curve
 from dostk.exceptions import ApproximationWarning, EmptyRangeWarning, NotConvergedWarning
 from dostk.plotting import DensityOfStatesDisplay, LearningCoefficientDisplay, VolumeDisplay
 
@@ -303,3 +304,18 @@ def test_a_gpu_gives_the_same_answers():
     below = model.log_probability_below(1e-3)
     assert abs(below.value - stats.chi2.logcdf(12e-3, 12)) < 4.5 * below.se
     assert model.sample_networks(1e-3)[0]["weight"].square().mean() < 2e-3
+
+
+@pytest.mark.parametrize("n_rows", [6, pytest.param(16, marks=pytest.mark.slow)])
+def test_the_generalization_curve_of_orthogonal_rows(n_rows):
+    """The test rows are the training rows twice, and as many others, of which half are wrong."""
+    rows, module = np.eye(2 * n_rows), nn.Linear(2 * n_rows, 1, bias=False)
+    labels = np.arange(2 * n_rows) % 2
+    model = TorchDoS(module, prior=1.0, random_state=0).fit(rows[:n_rows], labels[:n_rows])
+    test = np.r_[:n_rows, : 2 * n_rows]
+    curve = generalization_curve(model, rows[test], labels[test])
+    known = curve.n_networks > 0
+    assert known[: n_rows // 2 + 2].all()
+    truth = (2 * curve.energies + n_rows / 2) / (3 * n_rows)
+    assert np.abs((curve.mean - truth) / curve.se)[known].max() < 4
+    np.testing.assert_allclose(curve.std[known], 1 / (6 * np.sqrt(n_rows)), rtol=0.3)

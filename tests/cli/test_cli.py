@@ -1,4 +1,8 @@
+import os
 import re
+import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -187,3 +191,33 @@ def test_a_first_table_is_told_of_the_constant_answer_and_of_chance(capsys):
     said = capsys.readouterr().out
     assert re.search(r"always answering yes makes \d+ errors.*--fit-intercept", said)
     assert re.search(r"test error .* \+- 0.0[345]", said)
+
+
+def test_a_closed_pipe_loses_no_result(tmp_path):
+    (tmp_path / "J").write_text("0 1 1\n1 2 -1\n2 3 1\n3 0 1\n")
+    reader, writer = os.pipe()
+    os.close(reader)
+    flags = ["dos", "--ising", "J", "--checkpoint-dir", "saved"]
+    done = subprocess.run(
+        [sys.executable, "-u", "-m", "dostk", *flags],
+        cwd=tmp_path, stdout=writer, stderr=subprocess.PIPE, text=True, check=False,
+    )  # fmt: skip
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert (tmp_path / "dostk-out" / "thermodynamics.csv").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [
+        ([], "No progress was saved.*--checkpoint-dir"),
+        (["--checkpoint-dir", "c"], "saved in c. Run"),
+    ],
+)
+def test_ctrl_c_says_what_was_saved(flags, said, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    np.savetxt("J", np.c_[np.arange(99), np.arange(1, 100), np.ones(99)])
+    walk = "dostk.sampling._flat.walk.AdaptiveWalk.advance"
+    monkeypatch.setattr(walk, lambda *_: signal.raise_signal(signal.SIGINT) or 0)
+    assert main(["dos", "--ising", "J", *flags]) == 130
+    assert re.search(said, capsys.readouterr().err)

@@ -1,7 +1,11 @@
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
+from scipy.stats import chi2
 from sklearn.datasets import load_digits
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
 
 import dostk
 from dostk import DensityOfStates, JointDensityOfStates, plotting
@@ -10,6 +14,10 @@ from dostk.plotting import DensityOfStatesDisplay, JointDensityOfStatesDisplay
 
 X, Y = make_teacher(20, 9, random_state=0)
 DIGITS = load_digits().data > 7
+
+
+def legend(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +35,8 @@ def test_curves_bands_and_overlays(model):
     np.testing.assert_allclose(first.lines_[0].get_ydata(), model.dos_.probability[found])
     band = first.ax_[1].collections[0].get_paths()[0].vertices[:, 1]
     assert band.max() == pytest.approx(np.nanmax(model.dos_.entropy + 2 * model.dos_.entropy_se))
-    assert len(first.ax_[1].get_legend().get_texts()) == 2
+    assert legend(first.ax_[1])[2:] == ["± 2 standard errors"]
+    assert [line.get_linestyle() for line in first.ax_[1].lines] == ["-", "--"]
 
 
 def test_displays_of_networks(model):
@@ -119,3 +128,65 @@ def test_a_local_entropy_is_a_curve():
     ax = JointDensityOfStatesDisplay(joint).plot().ax_
     assert (ax.lines[0].get_ydata().tolist(), len(ax.images)) == ([0, 1, 2, 3, 4, 5], 0)
     assert ax.get_xlabel() == "distance from the reference"
+
+
+def test_each_curve_takes_its_own_style(model):
+    styles = {"linestyle": [":", "-."], "color": "black"}
+    lines = DensityOfStatesDisplay([model.dos_] * 2).plot(kind="entropy", **styles).lines_
+    assert [(each.get_linestyle(), each.get_color()) for each in lines] == [
+        (":", "black"),
+        ("-.", "black"),
+    ]
+    assert lines[0].get_marker() != lines[1].get_marker()
+
+
+def test_uneven_bins_are_drawn_as_a_density():
+    edges, law = np.geomspace(0.01, 9, 200), chi2(6, scale=1 / 6)
+    middles = (edges[1:] + edges[:-1]) / 2
+    masses = np.log(np.diff(law.cdf(edges)))
+    options = {"energies": middles, "bin_edges": edges, "quantity": "loss", "log_volume": 0}
+    display = DensityOfStatesDisplay(DensityOfStates(masses, 0 * masses, 6, **options)).plot()
+    np.testing.assert_allclose(display.lines_[0].get_ydata(), law.pdf(middles), atol=1e-3)
+    np.testing.assert_allclose(display.lines_[1].get_ydata(), law.logpdf(middles), atol=0.05)
+    assert display.ax_[0].get_ylabel() == "probability density"
+
+
+@pytest.mark.parametrize("rows", [(24, 6), (6, 24)])
+def test_shared_axes_show_every_panel_whole(rows):
+    axes = Figure().subplots(1, 2, sharex=True, sharey=True)
+    for count, ax in zip(rows, axes, strict=True):
+        exact = dostk.ExactDoS().fit(*make_teacher(count, 15, random_state=0))
+        DensityOfStatesDisplay.from_estimator(exact, name="rows", ax=ax, kind="log_probability")
+    for ax in axes:
+        assert all(ax.viewLim.contains(*point) for point in ax.lines[0].get_xydata())
+
+
+@pytest.mark.parametrize(
+    ("scale", "ends"),
+    [("log", (0.3, 0.9)), ("log", (0.3, 0.301)), ("log", (0.02, 0.3)), ("linear", (-1.3e5, 1.3e5))],
+)
+@pytest.mark.parametrize("inches", [2.5, 4.6])
+def test_tick_labels_do_not_collide(scale, ends, inches):
+    ax = Figure(figsize=(inches, 3), layout="constrained").subplots()
+    ax.set(xscale=scale, xlim=ends)
+    plotting._canvas.finish(ax)
+    ax.figure.draw_without_rendering()
+    labels = [each for each in ax.get_xticklabels(which="both") if each.get_text()]
+    shown = [each for each in labels if ends[0] <= each.get_position()[0] <= ends[1]]
+    boxes = sorted(each.get_window_extent().intervalx.tolist() for each in shown)
+    assert len(boxes) > 1
+    assert np.all(np.diff(np.ravel(boxes)) > 0)
+
+
+def test_a_search_stands_for_its_best_estimator():
+    rows, labels = make_teacher(60, 9, random_state=0)
+    pipeline = make_pipeline(dostk.GlobalScaler(), dostk.ExactDoS(random_state=0))
+    search = GridSearchCV(pipeline, {"globalscaler__with_std": [True, False]}, cv=2)
+    with pytest.raises(ValueError, match="GridSearchCV must be fitted"):
+        DensityOfStatesDisplay.from_estimator(search)
+    best = search.fit(rows[:20] + 3, labels[:20]).best_estimator_
+    assert DensityOfStatesDisplay.from_estimator(search).dos is best[-1].dos_
+    assert plotting.ThermodynamicsDisplay.from_estimator(search).dos is best[-1].dos_
+    curves = [dostk.dos.generalization_curve(m, rows[20:] + 3, labels[20:]) for m in (search, best)]
+    np.testing.assert_array_equal(curves[0].mean, curves[1].mean)
+    assert best[-1].energy_of(search) == best[-1].energy_of(best[-1].coefs_)

@@ -48,3 +48,10 @@ def test_a_clone_leaks_no_labels():
     X, y = np.random.default_rng(3).normal(size=(600, 60)), np.arange(600) % 2
     pipeline = make_pipeline(GaussianClone(random_state=0), LogisticRegression())
     assert abs(cross_val_score(pipeline, X, y).mean() - 0.5) < 4 * np.sqrt(0.5 / 600)
+
+
+def test_resizing_leaves_black_pixels_black():
+    images = np.zeros((28, 28, 28))
+    images[np.arange(28), :, np.arange(28)] = 255
+    resized = ImageResizer(12).fit_transform(images.reshape(28, -1))
+    assert resized[resized != 0].min() > 1
