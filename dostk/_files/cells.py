@@ -59,7 +59,7 @@ def to_number(cell: str, decimal: str) -> float | None:
 
 def is_number(cell: str) -> bool:
     cell = cell.translate(PLAIN).lower()
-    return cell in TRUTH or any(form.fullmatch(cell) for form in NUMBER.values())
+    return bool(NUMBER["."].fullmatch(cell) or NUMBER[","].fullmatch(cell) or cell in TRUTH)
 
 
 def is_datum(cell: str) -> bool:

@@ -46,8 +46,8 @@ class Edges(NamedTuple):
 def value_column(names: list[str]) -> int | None:
     """In ``I,J,V`` the J is a site, and in ``J,i,j`` the coupling."""
     named = [k for k, name in enumerate(names) if name.lower() in VALUE_NAMES]
-    once = names.count("J") == 1
-    if not named and once and ("j" in names or not names[0].lower().startswith("i")):
+    once = names.count("J") == 1 and "I" not in names
+    if not named and once and ("j" in names or not names[0].startswith("i")):
         named = [names.index("J")]
     return named[0] if len(named) == 1 and len(names) == 3 else None
 

@@ -44,10 +44,10 @@ class Shape:
 
     def is_comment(self, cells: Row) -> bool:
         """A line that starts with # is a comment, unless it is a row whose label starts so."""
+        if not re.match(r"#(?!N/A$|[A-Z/0]+[!?]$)", cells[0]):
+            return False
         is_row = self.is_row(cells) and n_used(cells) == self.width and 0 not in self.numeric
-        return bool(re.match(r"#(?!N/A$|[A-Z/0]+[!?]$)", cells[0])) and (
-            cells[0][1:2] == " " or not is_row
-        )
+        return cells[0][1:2] == " " or not is_row
 
     def may_be_row(self, cells: Row) -> bool:
         """Say whether some reading makes a row of the line, so that it is never passed over.

@@ -131,7 +131,7 @@ def _encode(value: Any, arrays: dict[str, Array]) -> object:
         raise TypeError(
             f"dostk.save cannot store a {type(value).__name__}. It takes dostk's estimators and "
             f"results, arrays, lists, dicts, and pipelines with {', '.join(foreign.MODULES)}. Save "
-            "dostk's step alone, as in save(pipeline[-1], path), or the whole with joblib.dump."
+            "a part, such as pipeline[-1] or search.best_estimator_, or the whole with joblib.dump."
         )
     schema = SCHEMAS_BY_CLASS[type(value)]
     return {"class": schema.name} | {

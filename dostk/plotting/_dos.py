@@ -158,7 +158,7 @@ class DensityOfStatesDisplay:
                 self.lines_.append(
                     _draw(axes, dos, points, label_of(dos, name) | line_style, number)
                 )
-                shown.append(_to_show(points, quantity))
+                shown += [_to_show(points, quantity), np.zeros(int(quantity == "probability"))]
             keep_in_view(axes, np.concatenate(shown))
             if theory is not None and quantity != "probability":
                 _draw_theory(axes, results, quantity, per_weight, theory)

@@ -113,7 +113,7 @@ class PairwiseIsingDisplay:
             }
             for panel, (title, values) in zip(others, comparisons.items(), strict=True):
                 panel.plot(*values, ".", markersize=4)
-                _against_the_diagonal(panel, np.ravel(values), title)
+                _against_the_diagonal(panel, title)
         if self.synchrony and self.triplets and len(self.prediction_ax_):
             _draw_synchrony(self.prediction_ax_[0], *self.synchrony)
             (x, x_se), (y, y_se) = self.triplets
@@ -121,15 +121,15 @@ class PairwiseIsingDisplay:
             panel.errorbar(
                 x, y, 2 * y_se, 2 * x_se, ".", markersize=4, ecolor="0.75", elinewidth=0.6
             )
-            _against_the_diagonal(panel, np.r_[x, y], "connected triplets (not fitted)")
+            _against_the_diagonal(panel, "connected triplets (not fitted)")
             explain(panel)
             finish(panel)
         return self
 
 
-def _against_the_diagonal(ax: Axes, values: Array, title: str) -> None:
-    middle = float(np.mean(values)) if len(values) else 0
-    ax.axline((middle, middle), slope=1, color="k", linewidth=0.8)
+def _against_the_diagonal(ax: Axes, title: str) -> None:
+    """The origin stays in view, or a tiny difference could fill the panel."""
+    ax.axline((0, 0), slope=1, color="k", linewidth=0.8)
     ax.set(xlabel="data", ylabel="model", title=title)
     ax.locator_params(nbins=5)
 

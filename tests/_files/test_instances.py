@@ -48,6 +48,7 @@ SAME = {
     "rows and columns": "row,col,value\n" + lines("{},{},{}"),
     "printed matrix": MATRIX.to_string(),
     "capitals": "I,J,V\n" + lines("{},{},{}"),
+    "swapped case": "I,J,j\n" + lines("{},{},{}"),
     "two capital Js": "I,J,J\n" + lines("{},{},{}"),
     "fenced": f"```\n{PLAIN}```\n",
     "an index": TABLE.to_csv(),
