@@ -16,6 +16,8 @@ BIAS_PER_DIFFERENCE = np.array([0.8, 0.7, 1.0])
 # Chains are stuck apart if their means vary by so many times what their own noise explains.
 STUCK = 8.0
 SIGNIFICANT = 3.5
+# What drifts by more than so many errors may go on for this long, as chains do that leave a saddle.
+DRIFTING, DRIFT_TIME = 2.0, 20.0
 
 
 def starts_from_tether(n_chains: int) -> Array:
@@ -52,6 +54,8 @@ def estimate(values: Array, time: float) -> Estimate:
     # A difference has twice the noise of the mean, so as much bias again may hide in it.
     excess = np.maximum(np.array([of_step, of_start, of_time]) ** 2 - 4 * noise, 0)
     variance = 2 * noise + BIAS_PER_DIFFERENCE**2 @ excess
+    drift = max(abs(of_time) - DRIFTING * math.sqrt(4 * within / n), 0)
+    variance = max(variance, (drift * DRIFT_TIME / (time / 2)) ** 2)
     if between > STUCK * within:  # nothing says how the places where they are stuck weigh
         variance = max(variance, between)
     have_met = between <= max(STUCK * within, values.var(axis=0).mean())

@@ -33,10 +33,14 @@ FIRST_STEP, LONGEST_STEP = 0.01, 0.5
 # their momentum at each of them.
 COOLING_STEPS, WARMEST, COOLING_FRICTION = 32, 1e-3, 0.2
 WARM_UP_TIME = 3.0
+# Chains leave a saddle slowly. So a run lasts this long, unless that takes more work, some 2 s.
+PATIENT_TIME, PATIENT_WORK = 25.0, 6 * 10**10
 # The error of the energy in a step is aimed at this, times the root of 1 + value / VALUE_SCALE.
 AIMED_ERROR, VALUE_SCALE = 0.3, 100
 # A step with so many times that error is taken back, and slows its chain by a factor for a while.
 BLOW_UP, BRAKING, RELEASING = 20.0, 0.3, 1.1
+# Between the seeds of groups of chains. On a CPU, torch reads only the low 32 bits of a seed.
+SEED_SPACING = 2**28
 # The steps are judged this often at first, and then after each further part of the run.
 FIRST_CHECKS, CHECK_FRACTION = 8, 1 / 8
 # A gradient with more work than this, some 30 ms, has the fewest chains.
@@ -189,7 +193,7 @@ class Tethering:
         tasks = []
         for number, group in enumerate(self.groups):
             own = slice(number * self.group_size, (number + 1) * self.group_size)
-            seed, most_error = chains.seed + number * 2**40, BLOW_UP * chains.aimed_error
+            seed, most_error = chains.seed + number * SEED_SPACING, BLOW_UP * chains.aimed_error
             tasks.append(
                 (Leg(seed, now, count, self.beta, steps[own], far[own], most_error), group)
             )
@@ -207,9 +211,10 @@ class Tethering:
         chains.next_check, recent = now + length, chains.trace[-length:]
         result = self.estimate()
         if chains.measuring_from is not None:
-            chains.checks.add(
-                Errors(np.array([result.se]), np.array([result.value])), self.budget.tolerance
-            )
+            work = now * gradient_cost(self.reading.problem, self.reading.size, self.n_chains)
+            if chains.trace[..., 2].sum(0).min() >= PATIENT_TIME or work >= PATIENT_WORK:
+                errors = Errors(np.array([result.se]), np.array([result.value]))
+                chains.checks.add(errors, self.budget.tolerance)
             if self.converged:
                 return
             if result.step_matters:

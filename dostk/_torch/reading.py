@@ -264,32 +264,33 @@ def _count_saved(problem: Problem, state: Tensor) -> int:
 def _in_chunks(
     task: Task, small: Problem, states: Tensor, energies: Array, few: Array, size: int
 ) -> Task:
-    """Split the rows, if their losses add up to that of all with some weights."""
+    """Split the rows, if with some weights their losses add up alike however they are split."""
     if task.fresh_norms:
         return task
-    splits = [
-        small.chunks_of(small.task.X, small.y, each)
-        for each in (len(few) // 2, len(few) - 1)
-        if each
-    ]
-    losses = [
-        np.array([[small.loss_of(small.outputs(z, c), c).item() for c in chunks] for z in states])
-        for chunks in splits
-    ]
 
-    def shares(weights: Array | None, rows: Array, starts: Array) -> Array:
+    def shares(weights: Array | None, rows: Array, size: int) -> Array:
+        starts = np.arange(0, len(rows), size)
         if weights is None:
-            return np.ones(np.size(starts))
+            return np.ones(len(starts))
         return np.add.reduceat(weights[rows], starts) / max(weights[rows].sum(), 1e-300)
 
+    def totals(weights: Array | None, rows: Array, size: int, probes: Tensor) -> list[float]:
+        X, y = map_arrays(lambda each: each[rows], task.X), task.y[rows] if task.y.size else task.y
+        chunks = small.chunks_of(X, small.tensor(y), size, shares(weights, rows, size))
+        return [sum(small.loss_of(small.outputs(z, c), c).item() for c in chunks) for z in probes]
+
+    every = np.arange(task.n_rows)
+    mixed = np.random.default_rng(0).permutation(every), max(size * 2 // 3, 2)
     for weights in targets.ways_to_weigh(task, small.function):
-        own = [shares(weights, few, np.array([c.rows.start for c in chunks])) for chunks in splits]
-        totals = [
-            loss[:, part > 0] @ part[part > 0] for loss, part in zip(losses, own, strict=True)
-        ]
-        if task.loss == "errors" or np.allclose(totals, energies, 1e-4, 1e-6):
-            every = np.arange(task.n_rows)
-            return replace(task, chunk_size=size, shares=shares(weights, every, every[::size]))
+        parted = [totals(weights, few, n, states) for n in (len(few) // 2, len(few) - 1) if n]
+        if task.loss != "errors" and not np.allclose(parted, energies, 1e-4, 1e-6):
+            continue
+        if task.loss in ("loss", "module"):
+            # A few rows may have no loss, or lack a class that weighs more.
+            first, second = (totals(weights, *each, states[:1]) for each in ((every, size), mixed))
+            if not np.allclose(first, second, 1e-4, 0):
+                continue
+        return replace(task, chunk_size=size, shares=shares(weights, every, size))
     return task
 
 

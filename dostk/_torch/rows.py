@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from sklearn.utils import check_array
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from dostk._simd.arrays import Array
 from dostk._torch.records import IGNORED, Inputs, arrays_of
@@ -36,7 +36,7 @@ def read_rows(X: Any, y: object, most_bytes: int) -> tuple[Inputs, Array | None]
     if isinstance(X, Dataset | DataLoader):
         with torch.random.fork_rng([]):  # for shuffling and augmentation
             torch.default_generator.manual_seed(0)
-            X = _gather(X if isinstance(X, DataLoader) else DataLoader(X, READ_AT_ONCE), most_bytes)
+            X = _gather(_whole_loader(X), most_bytes)
     if isinstance(X, Mapping):
         if LABELS in X and y is not None:
             raise ValueError("X holds labels already, so y must be None.")
@@ -54,6 +54,16 @@ def read_rows(X: Any, y: object, most_bytes: int) -> tuple[Inputs, Array | None]
     if targets is not None and len(targets) not in lengths.values():
         raise ValueError(f"X has {max(lengths.values())} rows, but y has {len(targets)}.")
     return X, targets
+
+
+def _whole_loader(rows: Dataset[Any] | DataLoader[Any]) -> DataLoader[Any]:
+    """A loader for training may drop its last batch, which the loss must not."""
+    if not isinstance(rows, DataLoader):
+        return DataLoader(rows, READ_AT_ONCE)
+    if not rows.drop_last:
+        return rows
+    sampler = None if isinstance(rows.dataset, IterableDataset) else rows.sampler
+    return DataLoader(rows.dataset, rows.batch_size, sampler=sampler, collate_fn=rows.collate_fn)
 
 
 def _gather(batches: Iterable[object], most_bytes: int) -> dict[str, Array]:

@@ -129,13 +129,14 @@ class LocalLearningCoefficient(ModuleEstimator):
         beta = check_real("beta", beta, 0, strict=True, also="'auto'")
         width = check_real("localization", self.localization, 0, strict=True) ** -0.5
         with using_torch(self):
-            from dostk._torch import langevin, paths
+            from dostk._torch import langevin, paths, smoothness
 
             reading = self._read_module(data, width, True, beta, N_ARRAYS)[0]
             problem, n_chains = reading.problem, langevin.n_chains_of(reading)
             center = float(problem.energies(0 * problem.noise(0, 1, problem.n_sites))[0])
             if center == math.inf:
                 raise ValueError("The loss is infinite at the module's present parameters.")
+            smoothness.check_smoothness(problem)
             if budget.deadline == math.inf:
                 cost = paths.gradient_cost(problem, reading.size, n_chains) // n_chains
                 budget = budget._replace(auto_steps=min(AUTO_WORK // cost, MOST_AUTO_STEPS))

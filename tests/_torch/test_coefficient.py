@@ -191,3 +191,56 @@ def test_bad_input_is_named(options, message):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_a_gpu_gives_the_same_coefficient():
     assert abs(known.coefficient_score(known.products, 0, device="cuda")) < 3.5
+
+
+def test_chains_that_are_not_batched_have_their_own_noise():
+    traces = fit(batch_size=7, rtol=0.3).traces_
+    assert np.abs(np.corrcoef(np.diff(traces[:, 64:], 2)) - np.eye(len(traces))).max() < 0.7
+
+
+class Diagonal(nn.Module):
+    def __init__(self, start, detach=False):
+        super().__init__()
+        self.a, self.b, self.detach = nn.Parameter(start), nn.Parameter(start.clone()), detach
+
+    def forward(self, x):
+        return x * self.a * (self.b.detach() if self.detach else self.b)
+
+
+@pytest.mark.parametrize("seed", [0, *map(slow, range(1, 6))])
+def test_a_saddle_among_many_learnt_modes_is_left(seed):
+    def mode(start, target):
+        a, b = np.meshgrid(*[np.linspace(-2.5, 2.5, 1001)] * 2)
+        height = 5 * (((start + a) * (start + b) - target) ** 2 - (start**2 - target) ** 2)
+        logs = -height - 50 * (a * a + b * b)
+        return np.average(height, weights=np.exp(logs - logs.max()))
+
+    module = Diagonal(torch.tensor([10.0] * 200 + [0.0] * 2))
+    y = np.tile([100.0] * 200 + [10.0] * 2, (2, 1))
+    options = {"loss": "squared_error", "beta": 5.0 * 202, "rtol": 0.1, "random_state": seed}
+    model = LocalLearningCoefficient(module, **options).fit(np.ones((2, 202)), y)
+    assert abs(model.value_ - 200 * mode(10, 100) - 2 * mode(0, 10)) < 3.5 * model.se_
+
+
+def test_gradients_and_losses_that_would_mislead_are_refused():
+    model = LocalLearningCoefficient(Diagonal(torch.ones(4), detach=True), loss="squared_error")
+    with pytest.raises(ValueError, match="gradient is not that of the loss"):
+        model.fit(np.ones((9, 4)), np.zeros((9, 4)))
+    sure = nn.Sequential(nn.Linear(1, 1), nn.Sigmoid())
+    nn.init.constant_(sure[0].weight, 50)
+    with pytest.raises(ValueError, match="Pass the module without it"):
+        LocalLearningCoefficient(sure).fit([[1.0], [-1.0], [1.0]], [1, 0, 0])
+
+
+@pytest.mark.filterwarnings("ignore::dostk.exceptions.NotConvergedWarning")
+def test_batches_change_no_loss_and_drop_no_row():
+    x = np.where(np.arange(200) // 10 == 3, 0.5, 3.0)[:, None]
+    module = nn.Linear(1, 1, bias=False)
+    nn.init.ones_(module.weight)
+    rows = torch.utils.data.TensorDataset(torch.tensor(x).float(), torch.ones(200))
+    loader = torch.utils.data.DataLoader(rows, 64, drop_last=True)
+    options = {"batch_size": 64, "max_steps": 8, "localization": 1e4}
+    model = LocalLearningCoefficient(
+        module, loss=lambda o, y: (y - o[:, 0]).relu().sum(), **options
+    )
+    assert (model.fit(loader).center_loss_, model.beta_) == pytest.approx((5, 200 / np.log(200)))
