@@ -30,6 +30,7 @@ vector_sources = [
   'networks/_general/_rowwise/_kernels',
   'networks/_sign/_kernels',
   'rbm/_kernels',
+  'systems/_bits',
   'systems/_callback',
   'systems/_marginal',
   'systems/_pairwise',

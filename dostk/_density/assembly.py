@@ -62,20 +62,20 @@ class Census(NamedTuple):
         )
         found, measured = entropy > -np.inf, measurement.measured_levels
         se, lines = np.where(measured, measurement.se_by_level, 1.0), None
-        # A schedule that counts one level alone has found nothing unwanted, but lacks the bulk.
-        if wanted[found].all() and log_sum(measurement.log_probability_by_level) > -1:
+        if (kept := found & wanted).any():
             # Nobody knows what lies below the lower floor, or how high the last level's states are.
             unknown = found & ~np.logical_or.accumulate(measured)
             unknown[-1] |= levels.open_top
-            errors = np.where(unknown, np.inf, se)
-            lines = Spectrum.of_levels(levels.middles, entropy, errors, deviations)
-            lines = replace(lines, thin=~measured[found], rounding=rounding)
+            errors, cuts = np.where(unknown, np.inf, se), _cuts(measurement, levels, wanted)
+            own = np.where(kept, entropy, -np.inf)
+            lines = Spectrum.of_levels(levels.middles, own, errors, deviations)
+            lines = replace(lines, thin=~measured[kept], rounding=rounding, cuts=cuts)
             if (
                 not levels.on_grid
                 and measurement.parts is not None
                 and lines.deviations is not None
             ):
-                lines = _in_parts(lines, lines.deviations, levels, measurement.parts, found)
+                lines = _in_parts(lines, lines.deviations, levels, measurement.parts, kept)
                 lines = _with_extremes(lines, extremes)
         census = cls(levels.middles, entropy, se, wanted, measured, deviations, lines)
         n_seen = measurement.n_seen if log_volume else None
@@ -129,6 +129,19 @@ def with_second_axis(
     )
 
 
+def _cuts(measurement: Measurement, levels: Levels, wanted: Array) -> tuple[float, float]:
+    """Return the energies on either side from which on there are states that were not wanted."""
+    log_probability, (first, last) = (
+        measurement.log_probability_by_level,
+        np.flatnonzero(wanted)[[0, -1]],
+    )
+    found, reach = log_probability > -np.inf, levels.width / (1 if levels.on_grid else 2)
+    # A schedule that counts one level alone has found nothing unwanted, but lacks the bulk.
+    above = found[last + 1 :].any() or log_sum(log_probability) <= -1
+    low, high = levels.middles[[first, last]].tolist()
+    return low - reach if found[:first].any() else -np.inf, high + reach if above else np.inf
+
+
 def _in_parts(
     coarse: Spectrum, deviations: Array, levels: Levels, parts: Array, found: Array
 ) -> Spectrum:
@@ -170,6 +183,7 @@ def _with_extremes(spectrum: Spectrum, extremes: Array | None) -> Spectrum:
     reach = 10 * np.sqrt(variances) + spectrum.rounding
     outer = (spectrum.energies - reach).min(), (spectrum.energies + reach).max()
     missed = extremes[(extremes < outer[0]) | (extremes > outer[1])]
+    missed = missed[(missed > spectrum.cuts[0]) & (missed < spectrum.cuts[1])]
     extra = (0, len(missed))
     return replace(
         spectrum,

@@ -18,6 +18,7 @@ from dostk._validation.checks import check_int, check_option, check_real, name_r
 QUANTITIES = ("errors", "weighted_errors", "hinge", "log_loss", "squared_error", "loss", "energy")
 # The fraction of all states whose energies may be unknown in a mean, and that bins must hold.
 MOST_LUMPED, LEAST_HELD = 1e-6, 0.99
+UNWEIGHTED = np.zeros(1)  # the beta at which all states count alike
 
 
 class _Entropies:
@@ -176,11 +177,21 @@ class DensityOfStates(_Entropies):
             size += "sites" if self.quantity == "energy" else "weights"
         return f"<DensityOfStates: {size}, {kind}>"
 
-    def _check_whole(self, what: str) -> None:
-        """Refuse a curve that a range has cut. One that a floor has cut keeps its spectrum."""
+    def _check_whole(self, what: str, betas: Array = UNWEIGHTED) -> None:
+        """Refuse a curve that a range has cut, if that matters. A floor cuts no spectrum."""
         missing = np.flatnonzero(np.isnan(self.entropy))
         if self._spectrum is not None:
-            return
+            if self._spectrum.suffices_at(betas, self.log_volume):
+                return
+            raise ValueError(
+                f"{what} needs every level that may matter, but energy_range left out "
+                + " and ".join(
+                    f"those {side} {cut:g}"
+                    for side, cut in zip(("up to", "from"), self._spectrum.cuts, strict=True)
+                    if np.isfinite(cut)
+                )
+                + ". Fit again with energy_range=None."
+            )
         if self.bin_edges is not None and not len(missing) and self.probability.sum() < 1 - 1e-9:
             raise ValueError(f"{what} needs every level, but some lie outside the bins.")
         if len(missing):
@@ -190,9 +201,9 @@ class DensityOfStates(_Entropies):
                 f"{name_runs(missing, names=names)}. Fit again with energy_range=None."
             )
 
-    def _lines(self, what: str) -> Spectrum:
-        """Return the finest view of the whole spectrum that there is."""
-        self._check_whole(what)
+    def _lines(self, what: str, betas: Array = UNWEIGHTED) -> Spectrum:
+        """Return the finest view that there is of all that matters at these ``betas``."""
+        self._check_whole(what, betas)
         return self._spectrum or Spectrum.of_levels(self.energies, self.entropy, self.entropy_se)
 
     def _moments(self, what: str) -> tuple[float, float]:
@@ -289,7 +300,8 @@ class DensityOfStates(_Entropies):
 
         A sampled result remembers where in its bins the energies lie, so their width adds no
         bias, and how the levels' errors are correlated. For a result without that memory, such as
-        one built from arrays, the standard errors are upper bounds.
+        one built from arrays, the standard errors are upper bounds. After a fit with an
+        ``energy_range``, it answers where the levels left out provably weigh nothing.
 
         Parameters
         ----------
@@ -306,10 +318,9 @@ class DensityOfStates(_Entropies):
             average rests on energies that the run has not measured, or that lie too close for its
             bins to tell apart at this temperature.
         """
-        lines, betas = self._lines("thermodynamics"), np.asarray(beta, np.float64)
-        if not np.isfinite(betas).all():
+        if not np.isfinite(betas := np.asarray(beta, np.float64)).all():
             raise ValueError(f"beta must be finite, got {beta!r}.")
-        return lines.thermodynamics(betas)
+        return self._lines("thermodynamics", betas).thermodynamics(betas)
 
 
 @stored("JointDensityOfStates", "entropy entropy_se n_weights observable marginal")

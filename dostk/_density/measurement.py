@@ -22,6 +22,7 @@ import numpy as np
 
 from dostk._density.diagnostics import Diagnostic
 from dostk._density.floors import NO_FLOORS, Floors
+from dostk._density.state_sample import StateSample
 from dostk._simd.arrays import Array
 
 N_BEST_STATES = 63
@@ -48,6 +49,7 @@ class Measurement:
     cell_deviations: Array | None = None
     parts: Array | None = None  # (n_levels, n_parts, 2 + n_replicas): two moments, and the visits
     observed: Array | None = None  # the sums of an Observer
+    sample: StateSample | None = None  # of the states that it observed
     lagging: bool = False  # whether the states that it saw were not typical of their levels
     errs_low: bool = False  # whether a level without an error bar is probably too low
     n_seen: Array | None = None  # by level: the distinct states that were met, or fewer

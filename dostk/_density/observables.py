@@ -25,6 +25,13 @@ def parts_observed(levels: Levels) -> int:
     return max(levels.n_parts, 1) if levels.count <= MOST_LEVELS_IN_PARTS else 1
 
 
+def cells_of(energies: Array, levels: Levels) -> Array:
+    """Return the level, or the part of one, in which each energy is observed."""
+    n_parts = parts_observed(levels)
+    cells = (energies - levels.origin) // (levels.width / n_parts)
+    return np.clip(cells, 0, levels.count * n_parts - 1).astype(np.intp)
+
+
 class Averages(NamedTuple):
     """Arrays by function and beta. ``deviations`` has each replica's part in the error."""
 
@@ -42,15 +49,14 @@ class Observables:
     means: Array
     slopes: Array  # against the energy within the line
     deviations: Array  # with a last axis over the replicas
-    doubts: Array  # the error of a mean that rests on one replica or none, and otherwise 0
+    doubts: Array  # the error of a mean from one replica or none, or of a value that never varied
 
     @classmethod
     def of(cls, names: tuple[str, ...], sums: Array, levels: Levels, spectrum: Spectrum) -> Self:
         """``sums`` are by value, cell and replica, as an Observer lays them out."""
         by_replica, n_replicas = sums[..., :-N_MOMENTS], sums.shape[2] - N_MOMENTS
         totals, width = by_replica.sum(axis=2), levels.width / parts_observed(levels)
-        middles = spectrum.energies if spectrum.ends is None else spectrum.ends.mean(axis=0)
-        own = np.clip((middles - levels.origin) // width, 0, sums.shape[1] - 1).astype(np.intp)
+        own = cells_of(spectrum.middles, levels)
         if not totals[0].any():
             blank = np.zeros((len(names), len(own)))
             return cls(names, blank + np.nan, blank, np.zeros((*blank.shape, n_replicas)), blank)
@@ -68,7 +74,9 @@ class Observables:
         deviations = (
             surplus / np.where(alone[:, None], np.inf, others) * np.sqrt(1 - 1 / n_replicas)
         )
-        doubts = alone * _scatter_nearby(means, np.linalg.norm(deviations, axis=2), alone)
+        errors = np.linalg.norm(deviations, axis=2)
+        doubts = alone * _scatter_nearby(means, errors, alone)
+        doubts += [_never_seen(*each, counts) for each in zip(means, errors, strict=True)]
         if sums.shape[1] == levels.count and not levels.on_grid:  # a line is a part of its cell
             centres = levels.origin + width * (cells + 0.5) + levels.unit * offset
             means = means + slopes * np.clip(spectrum.energies - centres, -width, width)
@@ -96,3 +104,18 @@ def _scatter_nearby(means: Array, errors: Array, alone: Array, reach: int = 8) -
     padded = np.pad([means - errors, means + errors], ((0, 0), (0, 0), (reach, reach)), "edge")
     lows, highs = np.lib.stride_tricks.sliding_window_view(padded, 2 * reach + 1, axis=2)
     return (highs.max(axis=2) - lows.min(axis=2)) / 2
+
+
+def _never_seen(means: Array, errors: Array, counts: Array) -> Array:
+    """Where a value never varied, return by how much one exception would have moved its mean.
+
+    The nearest line on which it did vary tells the size of an exception: k of them among n states
+    move the mean by k / n of that size, and give it an error of sqrt(k) / n.
+    """
+    rounding = 1e-12 * np.abs(means)
+    varied = errors > rounding
+    if not varied.any():  # unless it is a function of the energy, nothing is known of it
+        return np.full(len(means), UNKNOWN_ERROR * (np.ptp(means) <= rounding.max()))
+    (near,) = nearest(varied)[1]
+    size = counts[near] * errors[near] ** 2 / np.hypot(means[near] - means, errors[near])
+    return np.where(varied, 0, np.minimum(size / counts, UNKNOWN_ERROR))

@@ -23,7 +23,7 @@ MOST_LINEAR = 2.0  # the largest error of a line, in nats, that is propagated by
 STEEPEST = 1e200
 
 
-@stored("Spectrum", "energies entropy se deviations variances ends thin rounding reach")
+@stored("Spectrum", "energies entropy se deviations variances ends thin rounding reach cuts")
 @dataclass(frozen=True, eq=False)
 class Spectrum:
     """The occupied lines of a spectrum: levels, or the narrow parts of bins."""
@@ -39,6 +39,7 @@ class Spectrum:
     thin: Array | None = None  # parts with so few visits that their neighbours may have had none
     rounding: float = 0.0  # a bound on the error of any energy in the kernel
     reach: tuple[float, float] = (-np.inf, np.inf)  # the betas whose typical states were sampled
+    cuts: tuple[float, float] = (-np.inf, np.inf)  # from these energies outward, lines are left out
 
     @classmethod
     def of_levels(
@@ -47,6 +48,21 @@ class Spectrum:
         found = np.isfinite(entropy)
         kept = None if deviations is None else deviations[found]
         return cls(energies[found].astype(np.float64), entropy[found], se[found], kept)
+
+    @property
+    def middles(self) -> Array:
+        return self.energies if self.ends is None else self.ends.mean(axis=0)
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def suffices_at(self, betas: Array, log_volume: float) -> bool:
+        """Say whether what is left out would weigh nothing, even if it were the whole volume."""
+        for side, cut in zip((-1, 1), self.cuts, strict=True):
+            if np.isfinite(cut):
+                steep = np.clip(betas.reshape(-1, 1), -STEEPEST, STEEPEST)
+                lead = logsumexp(self.entropy - steep * (self.energies - cut), axis=1) - log_volume
+                if np.any(side * betas < 0) or np.any(lead < -np.log(MOST_UNMEASURED)):
+                    return False
+        return True
 
     def moments(self) -> tuple[float, float]:
         """Return the mean and the standard deviation of the energy over all states."""

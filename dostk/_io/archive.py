@@ -112,7 +112,7 @@ def _encode(value: Any, arrays: dict[str, Array]) -> object:
         return each(value)
     if isinstance(value, tuple | range):
         return {"tuple": each(value)}
-    if isinstance(value, dict):
+    if isinstance(value, dict) and type(value) not in SCHEMAS_BY_CLASS:
         return {"bunch" if isinstance(value, Bunch) else "dict": each(map(list, value.items()))}
     if hasattr(value, "__fspath__"):
         return str(value.__fspath__())

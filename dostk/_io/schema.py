@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
+from sklearn.utils import Bunch
 
 from dostk._io.upgrades import FORMAT_VERSION, Record, Sections, upgrade
 
@@ -84,7 +85,26 @@ class EstimatorSchema(NamedTuple):
         return estimator
 
 
-Schema = RecordSchema | EstimatorSchema
+class BunchSchema(NamedTuple):
+    """A Bunch with methods. Its entries may have any names."""
+
+    name: str
+    cls: type
+
+    def sections(self, entries: dict[str, object]) -> Sections:
+        return {"fields": {"entries": dict(entries)}}
+
+    def without_code(self, thing: Any) -> Sections:
+        return self.sections(thing)
+
+    def check(self, sections: Sections) -> None:
+        RecordSchema(self.name, self.cls, ("entries",)).check(sections)
+
+    def build(self, sections: Sections) -> object:
+        return self.cls(**sections["fields"]["entries"])
+
+
+Schema = RecordSchema | EstimatorSchema | BunchSchema
 SCHEMAS_BY_NAME: dict[str, Schema] = {}
 SCHEMAS_BY_CLASS: dict[type, Schema] = {}
 
@@ -101,9 +121,11 @@ def stored(name: str, *keys: str) -> Callable[[T], T]:
         SCHEMAS_BY_NAME[name] = SCHEMAS_BY_CLASS[cls] = (
             EstimatorSchema(name, cls, listed + COMMON_ATTRIBUTES)
             if issubclass(cls, BaseEstimator)
+            else BunchSchema(name, cls)
+            if issubclass(cls, Bunch)
             else RecordSchema(name, cls, listed)
         )
-        if cls is not Pipeline:
+        if cls is not Pipeline and not issubclass(cls, Bunch):
             for attribute, value in _pickling(name).items():
                 setattr(cls, attribute, value)
         return cls

@@ -122,6 +122,8 @@ _V4_ADDED: Sections = {
     "AnnealedFindings": {"rough": None},
     "AnnealedLosses": {"rough": None},
     "Ladder": {"rough": False},
+    "SampledSystem": {"overlaps": None},
+    "Spectrum": {"cuts": (-inf, inf)},
     "ModulePrior": {"masks": {}},
     "ModuleTask": {
         "chunk_size": 2**62,
@@ -155,6 +157,7 @@ def _to_version_4(record: Record, build: Build) -> Record:
             **{key: value for key, value in values.items() if key not in moved},
             parts=None if parts["visits"] is None else build(_of("Parts", **parts)),
             notes=None if notes["places"] is None else build(_of("Notes", **notes)),
+            sample=None,
         )
     if "least_earlier_error" in values:  # the state of either schedule
         rest = {key: value for key, value in values.items() if not key.endswith("error")}
@@ -162,7 +165,7 @@ def _to_version_4(record: Record, build: Build) -> Record:
         rest |= {"shorter": None} if name == "AnnealingState" else {}
         return _of(name, **rest, checks=build(_of("Checks", table=table, passed=False)))
     if name == "AnnealedTally":
-        return record.edited("fields", variances=np.zeros(len(values["visits"])))
+        return record.edited("fields", variances=np.zeros(len(values["visits"])), sample=None)
     if name == "AnnealingPass":
         now = np.concatenate([[], *(group.log_weights for group in values["groups"])])
         rows = [np.tile(now, (len(seen) + 1, 1)) for seen in values["seen"]]

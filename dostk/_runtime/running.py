@@ -19,6 +19,7 @@ from dostk._io.archive import load, save
 from dostk._io.files import PathLike
 from dostk._io.npz import ArchiveError
 from dostk._runtime.progress import Progress
+from dostk._simd.arrays import Array
 
 SLICE_SECONDS = 0.1
 CHECKPOINT_SECONDS = 8.0
@@ -77,12 +78,18 @@ def check_checkpointing(folder: object, random_state: object) -> None:
 
 
 class Checkpoint:
-    """The file that holds one run's state, named by a hash of what shapes the run."""
+    """The file that holds one run's state, named by a hash of what shapes the run.
 
-    def __init__(self, folder: PathLike, kind: str, key: str) -> None:
+    No hash knows a user's function. So the file also holds ``readings``, which are that function's
+    values on the states in it, and it is *foreign* if they have since changed.
+    """
+
+    def __init__(
+        self, folder: PathLike, kind: str, key: str, readings: Callable[[Any], Array] | None = None
+    ) -> None:
         Path(folder).mkdir(parents=True, exist_ok=True)
         self.path = Path(folder) / f"{kind}-{key}.npz"
-        self.key = key
+        self.key, self.readings, self.is_foreign = key, readings, False
 
     def read(self) -> Any:
         """Return the stored state, or None if there is no file yet."""
@@ -96,11 +103,17 @@ class Checkpoint:
             raise ArchiveError(
                 f"{error} The checkpoint was left as it is; move it away to start this run afresh."
             ) from error
+        if self.readings is not None and "readings" in content:
+            now = self.readings(content["state"])
+            self.is_foreign = not np.allclose(now, content["readings"], 1e-6, 0)
         return content["state"]
 
     def write(self, state: object) -> None:
+        content = {"checkpoint": self.key, "state": state}
+        if self.readings is not None:
+            content["readings"] = self.readings(state)
         try:
-            save({"checkpoint": self.key, "state": state}, self.path)
+            save(content, self.path)
         except OSError as error:
             raise OSError(
                 f"Cannot write the checkpoint {self.path}: {error}. The previous one, if any, is "

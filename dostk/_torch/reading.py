@@ -280,15 +280,15 @@ def _in_chunks(
         return [sum(small.loss_of(small.outputs(z, c), c).item() for c in chunks) for z in probes]
 
     every = np.arange(task.n_rows)
-    mixed = np.random.default_rng(0).permutation(every), max(size * 2 // 3, 2)
+    mixed = np.random.default_rng(0).permutation(every)
     for weights in targets.ways_to_weigh(task, small.function):
         parted = [totals(weights, few, n, states) for n in (len(few) // 2, len(few) - 1) if n]
         if task.loss != "errors" and not np.allclose(parted, energies, 1e-4, 1e-6):
             continue
         if task.loss in ("loss", "module"):
             # A few rows may have no loss, or lack a class that weighs more.
-            first, second = (totals(weights, *each, states[:1]) for each in ((every, size), mixed))
-            if not np.allclose(first, second, 1e-4, 0):
+            again = totals(weights, mixed, max(size * 2 // 3, 2), states[:1])
+            if not np.allclose(totals(weights, every, size, states[:1]), again, 1e-4, 0):
                 continue
         return replace(task, chunk_size=size, shares=shares(weights, every, size))
     return task

@@ -3,6 +3,7 @@
 from dostk._density.density_of_states import DensityOfStates, JointDensityOfStates
 from dostk.dos._analysis import generalization_curve, overlaps
 from dostk.dos._coefficient import LocalLearningCoefficient, learning_coefficient_curve
+from dostk.dos._disorder import QuenchedAverage
 from dostk.dos._exact import ExactDoS
 from dostk.dos._joint import JointWangLandauDoS
 from dostk.dos._propagation import ExpectationPropagationDoS
@@ -20,6 +21,7 @@ __all__ = [
     "JointDensityOfStates",
     "JointWangLandauDoS",
     "LocalLearningCoefficient",
+    "QuenchedAverage",
     "SystemDoS",
     "TorchDoS",
     "WangLandauDoS",

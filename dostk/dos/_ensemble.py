@@ -31,9 +31,35 @@ class Ensemble(NamedTuple):
 
     def from_one(self, energy: float, n: int) -> Array:
         """Return ``n`` independent states of one level or bin, of shape (n, n_sites)."""
-        n_sites, unit = self.curve.n_weights, "weights" if self.noun == "network" else "sites"
-        check_limit(f"{unit} to draw", check_int("n", n) * n_sites, MAX_DRAWN_SITES)
-        return self.draw(Order(self._bins([energy]), int(n)), self.budget).states
+        n = self.checked(n)
+        return self.draw(Order(self._bins([energy]), n), self.budget).states
+
+    def checked(self, n: int) -> int:
+        unit = "weights" if self.noun == "network" else "sites"
+        check_limit(f"{unit} to draw", check_int("n", n) * self.curve.n_weights, MAX_DRAWN_SITES)
+        return int(n)
+
+    def at_temperature(
+        self, beta: float, n: int, energy_of: Callable[[Array], Array], rng: np.random.Generator
+    ) -> Array:
+        """Share the draws among the levels by their weights, and weigh them within each."""
+        levels, lines = self.binning.levels, self.curve._lines("Drawing", np.array([beta]))
+        if self.curve.thermodynamics(beta).energy_se == np.inf:
+            raise ValueError(
+                f"The fit has not measured the levels that matter at beta={beta:g}, so its "
+                "averages there have no error bar. Fit with a larger budget, or finer bins."
+            )
+        weights = lines.gibbs(np.array([beta]))[0][0]
+        shares = np.bincount(levels.index(lines.middles), weights, levels.count)
+        shares *= self.log_weights > -np.inf
+        counts, middles = rng.multinomial(n, shares / shares.sum()), levels.middles
+
+        def weigh(bins: Array, states: Array) -> Array:
+            return np.exp(np.clip(-beta * (energy_of(states) - middles[bins]), -300, 300))
+
+        bins = np.where(counts > 0, np.arange(levels.count), -1)
+        order = Order(bins, n, counts=counts, weigh=None if levels.on_grid else weigh)
+        return self.draw(order, self.budget).states
 
     def from_each(
         self, n: int, energies: ArrayLike | None, pack: Callable[[Array], Array]

@@ -12,14 +12,25 @@ from sklearn.utils import Bunch
 
 from dostk._density.density_of_states import DensityOfStates
 from dostk._runtime.parallel import count_jobs
+from dostk._runtime.progress import Progress
 from dostk._simd.arrays import Array
 from dostk._simd.streams import RandomState, make_generator
-from dostk._validation.checks import check_int
+from dostk._validation.checks import check_int, check_verbose
 from dostk._validation.pipelines import last_step
 from dostk._validation.warning import warn
+from dostk.dos._disorder import QuenchedAverage
 
 MOST_WARNINGS = 5
-OWN_NAMES = ("energies", "mean", "se", "share_found", "approximate", "n_unconverged")
+OWN_NAMES = (
+    "energies",
+    "mean",
+    "se",
+    "share_found",
+    "approximate",
+    "n_unconverged",
+    "samples",
+    "jackknife",
+)
 
 
 def quenched_average(
@@ -30,7 +41,8 @@ def quenched_average(
     statistic: Callable[[BaseEstimator], Mapping[str, ArrayLike]] | None = None,
     n_jobs: int | None = None,
     random_state: RandomState = None,
-) -> Bunch:
+    verbose: int = 0,
+) -> QuenchedAverage:
     """Average the entropy of each level, and any statistic, over independent data sets.
 
     A data set in which a level is empty has the entropy ``-inf`` there, and so would the average.
@@ -52,16 +64,19 @@ def quenched_average(
         Fits to run at once, by joblib. The result does not depend on it.
     random_state : int, RandomState, Generator or None, default=None
         Seeds the data sets and the fits.
+    verbose : int, default=0
+        1 shows a progress bar over the data sets.
 
     Returns
     -------
-    Bunch
-        Arrays that line up with ``energies``: ``mean``; ``se``, its standard error from the
-        scatter of the data sets; and ``share_found``, among the fits that measured the level. They
-        are NaN where too few data sets give them. Also ``approximate``, and ``n_unconverged``.
+    QuenchedAverage
+        A Bunch of arrays that line up with ``energies``: ``mean``; ``se``, its standard error from
+        the scatter of the data sets; and ``share_found``, among the fits that measured the level.
+        They are NaN where too few data sets give them. Also ``approximate``, and ``n_unconverged``.
         For each entry of ``statistic``, ``NAME`` is its mean and ``NAME_se`` its error from the
         same scatter; if the data sets then got different bins, the arrays by level are left out.
-        The fits' warnings are repeated, each with its count.
+        ``samples[NAME]`` has its values by data set, and ``jackknife`` gives any function of the
+        means an error. The fits' warnings are repeated, each with its count.
 
     Examples
     --------
@@ -78,17 +93,21 @@ def quenched_average(
         make_generator(random_state, "quenched"),
     )
     seeds = rng.choice(2**31, (n_datasets, 2), replace=False).tolist()
-    fits = Parallel(count_jobs(n_jobs))(
-        delayed(_fit)(estimator, make_data, statistic, *pair) for pair in seeds
-    )
+    with Progress("quenched_average", check_verbose(verbose)) as progress:
+        parallel = Parallel(count_jobs(n_jobs), return_as="generator" if verbose else "list")
+        fits = []
+        for fit in parallel(delayed(_fit)(estimator, make_data, statistic, *two) for two in seeds):
+            fits.append(fit)
+            progress.update(len(fits) / n_datasets, f"{len(fits)} of {n_datasets} data sets")
     curves, converged, doubts, values = zip(*fits, strict=True)
     raised = Counter(doubt for each in doubts for doubt in each)
     for (category, message), count in raised.most_common(MOST_WARNINGS):
         warn(category, f"In {count} of {n_datasets} data sets: {message}")
 
-    result = Bunch(approximate=curves[0].approximate, n_unconverged=converged.count(False))
+    result = QuenchedAverage(approximate=curves[0].approximate, samples={})
+    result.n_unconverged = converged.count(False)
     if all(np.array_equal(curve.bin_edges, curves[0].bin_edges) for curve in curves):
-        result = Bunch(**_by_level(curves), **result)
+        result.update(_by_level(curves))
     elif statistic is None:
         raise ValueError("The data sets got different bins. Pass the same edges to all, as bins.")
     for name in values[0]:
@@ -96,7 +115,7 @@ def quenched_average(
             len(each) != len(values[0]) for each in values
         ):
             raise ValueError("statistic must give the same names and shapes for every data set.")
-        table = np.array([each[name] for each in values])
+        result.samples[name] = table = np.array([each[name] for each in values])
         with np.errstate(invalid="ignore"):
             result[name] = table.mean(axis=0)
             result[f"{name}_se"] = table.std(axis=0, ddof=1) / np.sqrt(n_datasets)

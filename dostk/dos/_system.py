@@ -1,6 +1,7 @@
 """SystemDoS."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -10,12 +11,12 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
-from dostk._density.binning import Binning, check_bins, check_range
+from dostk._density.binning import Binning, Bins, Range, check_bins, check_range
 from dostk._density.observables import Observables
 from dostk._io.schema import stored
 from dostk._simd.arrays import Array
 from dostk._simd.streams import RandomState, drawing_generator
-from dostk._validation.checks import check_option
+from dostk._validation.checks import check_flag, check_option, check_real
 from dostk._validation.fitting import all_or_nothing
 from dostk.dos._ensemble import Ensemble
 from dostk.dos._parameters import Sampling, described
@@ -24,16 +25,33 @@ from dostk.sampling._catalogue import SCHEDULES, draw_sampled
 from dostk.sampling._drawing import Draws, Fit, Order, draw
 from dostk.sampling._enumeration import Ranks
 from dostk.sampling._ranges import find_range_and_run, has_checkpoint
+from dostk.sampling._run import Outcome
 from dostk.sampling._settings import Settings
 from dostk.systems import Custom
+from dostk.systems._base_model import SystemModel
 from dostk.systems._callback_model import CustomModel
-from dostk.systems._enumeration import SystemEnumeration, enumerate_system
+from dostk.systems._enumeration import (
+    LISTABLE_VOLUME,
+    SystemEnumeration,
+    enumerate_system,
+    list_refutes,
+    while_listing_is_slower,
+)
 from dostk.systems._k_pairwise_model import KPairwiseModel
 from dostk.systems._models import System, as_system, model_of
 from dostk.systems._observables import check_observables, observer_of, thermal_averages
+from dostk.systems._overlaps import (
+    MOST_LISTED_SITES,
+    OVERLAP_NAMES,
+    Distances,
+    ListedOverlaps,
+    Overlaps,
+    SampledOverlaps,
+    distances_at,
+)
 
 
-@stored("SampledSystem", "system binning found extremes energies learned observables")
+@stored("SampledSystem", "system binning found extremes energies learned observables overlaps")
 @dataclass(frozen=True, eq=False)
 class SampledSystem:
     """What a fit keeps in order to draw states."""
@@ -46,6 +64,7 @@ class SampledSystem:
     learned: Any  # the schedule's memory, or the table of an enumeration
     custom: Custom | None = None
     observables: Observables | None = None
+    overlaps: Overlaps | None = None
 
 
 @stored(
@@ -77,6 +96,9 @@ class SystemDoS(BaseEstimator, Sampling):
     observables : dict or None, default=None
         Functions by name, whose averages :meth:`thermodynamics` is to give. Each takes states of
         shape (n, n_sites), in the system's own values, and returns one number for each.
+    overlap : bool, default=False
+        Whether to measure the overlap of two independent states, for :meth:`thermodynamics` and
+        :meth:`overlap_distribution`. Sites must have two values, and under "exact" be at most 24.
 
     Attributes
     ----------
@@ -103,6 +125,7 @@ class SystemDoS(BaseEstimator, Sampling):
     bins: ArrayLike = "auto"
     schedule: str = "adaptive"
     observables: Mapping[str, Callable[[Array], ArrayLike]] | None = None
+    overlap: bool = False
 
     def _params_without_code(self) -> dict[str, object]:
         return {"observables": self.observables and dict.fromkeys(self.observables)}
@@ -133,13 +156,10 @@ class SystemDoS(BaseEstimator, Sampling):
         if isinstance(model, KPairwiseModel):
             in_python = CustomModel(model.system)
             model = in_python if has_checkpoint(in_python, bins, ends, settings) else model
-        model.observer = observer_of(model, check_observables(self.observables))
-        if self.schedule == "exact":
-            outcome = enumerate_system(model, bins, ends, settings.budget, self.energy_range)
-        else:
-            schedule = SCHEDULES[self.schedule]
-            run = find_range_and_run(schedule, model, bins, ends, settings, init=model.wells())
-            outcome = run.outcome("energy", "state", energy_range=self.energy_range)
+        check_flag("overlap", self.overlap)
+        functions = check_observables(self.observables, OVERLAP_NAMES * bool(self.overlap))
+        model.observer = observer_of(model, functions, bool(self.overlap))
+        outcome, overlaps = self._count(model, bins, ends, settings)
 
         extremes, custom = outcome.states, system if isinstance(system, Custom) else None
         self._sampled = SampledSystem(
@@ -151,12 +171,40 @@ class SystemDoS(BaseEstimator, Sampling):
             learned=outcome.memory,
             custom=custom,
             observables=outcome.observables,
+            overlaps=overlaps,
         )
         self.dos_, self.converged_, self.n_steps_ = outcome.dos, outcome.converged, outcome.n_steps
         self.ground_state_, self.ground_energy_ = model.decode(extremes[0]), float(energies[0])
         self.n_round_trips_ = outcome.n_round_trips
         self.resumed_from_step_ = outcome.resumed_from_step
         return self
+
+    def _count(
+        self, model: SystemModel, bins: Bins, ends: Range, settings: Settings
+    ) -> tuple[Outcome, Overlaps | None]:
+        """Sample, and take the list of all states instead if that is cheap and knows better."""
+        too_large = self.overlap and model.n_sites > MOST_LISTED_SITES
+        if self.overlap and model.n_states != 2:
+            raise ValueError(f"overlap needs sites of two values, and these have {model.n_states}.")
+        if self.schedule != "exact":
+            listable = model.log_volume <= LISTABLE_VOLUME and not too_large
+            settings = while_listing_is_slower(model, settings) if listable else settings
+            schedule = SCHEDULES[self.schedule]
+            run = find_range_and_run(schedule, model, bins, ends, settings, init=model.wells())
+            if not (listable and list_refutes(run, model, settings.budget)):
+                outcome = run.outcome("energy", "state", energy_range=self.energy_range)
+                lines = outcome.dos._spectrum if self.overlap else None
+                return outcome, SampledOverlaps.of(run, lines, model.is_even) if lines else None
+            settings = settings._replace(budget=settings.budget._replace(deadline=math.inf))
+        elif too_large:
+            raise ValueError(
+                f"schedule='exact' gives overlaps for up to {MOST_LISTED_SITES} sites, and this "
+                f"system has {model.n_sites}. Use schedule='adaptive'."
+            )
+        outcome = enumerate_system(model, bins, ends, settings.budget, self.energy_range)
+        if not self.overlap:
+            return outcome, None
+        return outcome, ListedOverlaps(SystemEnumeration(model, settings.budget).all_energies())
 
     def thermodynamics(self, beta: ArrayLike) -> Bunch:
         """Average over states with the Gibbs weight ``exp(-beta * E)``.
@@ -174,40 +222,81 @@ class SystemDoS(BaseEstimator, Sampling):
             ``susceptibility``, beta * n_sites * (<m^2> - <abs(m)>^2); and ``binder_cumulant``,
             1 - <m^4> / (3 <m^2>^2). Here m is the mean spin, with bits as ±1. For q Potts states it
             is (q * rho - 1) / (q - 1), where rho is the largest fraction of sites with one value.
-            Results and checkpoints from before format version 3 have none of these.
+            Results and checkpoints from before format version 3 have none of these. With
+            ``overlap=True`` there are also ``overlap_squared``, <q^2>, and ``overlap_fourth``,
+            <q^4>; see :meth:`overlap_distribution`.
         """
         check_is_fitted(self)
         state, betas = self.dos_.thermodynamics(beta), np.asarray(beta, np.float64)
+        lines, doubtful = (
+            self.dos_._lines("thermodynamics", betas),
+            np.isinf(np.ravel(state.energy_se)),
+        )
+        more, n_sites = {}, self.dos_.n_weights
         if (observables := self._sampled.observables) is not None:
-            lines, doubtful = (
-                self.dos_._lines("thermodynamics"),
-                np.isinf(np.ravel(state.energy_se)),
-            )
-            more = thermal_averages(
-                observables, lines, betas.ravel(), self.dos_.n_weights, doubtful
-            )
-            state.update({name: each.reshape(betas.shape)[()] for name, each in more.items()})
+            more = thermal_averages(observables, lines, betas.ravel(), n_sites, doubtful)
+        if self.overlap or self._sampled.overlaps is not None:
+            powers = np.linspace(1, -1, n_sites + 1)[:, None] ** [2, 4]
+            table = np.reshape([each.average(powers) for each in self._distances(betas)], (-1, 4))
+            names = [*OVERLAP_NAMES, *(f"{name}_se" for name in OVERLAP_NAMES)]
+            more |= dict(zip(names, table.T, strict=True))
+        state.update({name: each.reshape(betas.shape)[()] for name, each in more.items()})
         return state
+
+    def overlap_distribution(self, beta: ArrayLike) -> Bunch:
+        """Give the distribution P(q) of the overlap, after a fit with ``overlap=True``.
+
+        Two independent states s and t with the Gibbs weight have the overlap ``q = mean(s * t)``,
+        with bits counted as ±1.
+
+        Parameters
+        ----------
+        beta : float or array-like
+            Finite inverse temperatures.
+
+        Returns
+        -------
+        Bunch
+            ``overlaps``, the ``n_sites + 1`` values from -1 to 1; and their ``probability`` with
+            ``probability_se``, each with the shape of ``beta`` and then that of ``overlaps``.
+        """
+        check_is_fitted(self)
+        betas, count = np.asarray(beta, np.float64), self.dos_.n_weights + 1
+        table = np.reshape([each.average() for each in self._distances(betas)], (-1, 2, count))
+        probability, se = (table[:, k, ::-1].reshape(*betas.shape, count) for k in (0, 1))
+        return Bunch(overlaps=np.linspace(-1, 1, count), probability=probability, probability_se=se)
+
+    def _distances(self, betas: Array) -> Iterator[Distances]:
+        if not self.overlap and self._sampled.overlaps is None:
+            raise ValueError("The overlap was not measured. Fit with overlap=True.")
+        errors = np.ravel(self.dos_.thermodynamics(betas).energy_se)
+        overlaps, lines = self._sampled.overlaps, self.dos_._lines("overlaps", betas)
+        for beta, error in zip(betas.ravel(), errors, strict=True):
+            yield distances_at(overlaps, beta, self.dos_.n_weights, lines, error == np.inf)
 
     def sample_states(
         self,
-        energy: float,
+        energy: float | None = None,
         n: int = 1,
         *,
+        beta: float | None = None,
         random_state: RandomState = None,
         system: Any = None,
         max_steps: int | str = "auto",
         max_time: float | None = None,
         verbose: int | None = None,
     ) -> Array:
-        """Draw states uniformly, with replacement, from one level or bin.
+        """Draw states with replacement: uniformly from one level or bin, or at a temperature.
 
         Parameters
         ----------
-        energy : float
+        energy : float or None, default=None
             A level that the fit found, or any energy within a bin.
         n : int, default=1
             How many to draw.
+        beta : float or None, default=None
+            In place of ``energy``: draw with the weight ``exp(-beta * E)``. The shares of the
+            levels are those that the fit measured.
         random_state : int, RandomState, Generator or None, default=None
             None falls back on the estimator's.
         system : Custom or None, default=None
@@ -221,6 +310,8 @@ class SystemDoS(BaseEstimator, Sampling):
             The states, written as the system writes them, or as a model's data were.
         """
         check_is_fitted(self)
+        if (energy is None) == (beta is None):
+            raise ValueError("Give either an energy or a beta.")
         fit, levels = self._sampled, self._sampled.binning.levels
         budget = Budget.for_drawing(self, max_steps, max_time, verbose)
         source = (fit.system or fit.custom) if system is None else as_system(system)
@@ -241,4 +332,9 @@ class SystemDoS(BaseEstimator, Sampling):
 
         log_weights = np.where(fit.found, 0.0, -np.inf)
         ensemble = Ensemble(self.dos_, fit.binning, log_weights, from_model, budget, "state")
-        return model.decode(ensemble.from_one(energy, n))
+        if energy is not None:
+            return model.decode(ensemble.from_one(energy, n))
+        beta, n = check_real("beta", beta), ensemble.checked(n)
+        if self.dos_.counts is not None:
+            return model.decode(SystemEnumeration(model, budget).draw_at(beta, n, rng))
+        return model.decode(ensemble.at_temperature(beta, n, model.energy, rng))

@@ -332,7 +332,7 @@ class TorchDoS(ModuleEstimator):
         if np.isnan(energies).any():
             raise ValueError(f"energy must hold numbers, got {energy!r}.")
         counted = np.isnan(dos.entropy[dos.energies <= energies.max(initial=-np.inf)])
-        if dos._spectrum is None and counted.any():
+        if counted.any() and (dos._spectrum is None or np.isfinite(dos._spectrum.cuts).any()):
             raise ValueError(
                 f"ln P(E <= {energies.max():g}) needs all levels up to that, but energy_range left "
                 "some out."

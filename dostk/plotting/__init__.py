@@ -1,6 +1,7 @@
 """Displays in scikit-learn's style: each holds computed values and draws on given axes."""
 
 from dostk.plotting._coefficients import CoefficientCurveDisplay, TracesDisplay
+from dostk.plotting._disorder import QuenchedAverageDisplay
 from dostk.plotting._dos import DensityOfStatesDisplay
 from dostk.plotting._ising import PairwiseIsingDisplay
 from dostk.plotting._layers import LayerReportDisplay
@@ -24,6 +25,7 @@ __all__ = [
     "LearningCurvesDisplay",
     "OverlapDisplay",
     "PairwiseIsingDisplay",
+    "QuenchedAverageDisplay",
     "SamplesDisplay",
     "ThermodynamicsDisplay",
     "TracesDisplay",

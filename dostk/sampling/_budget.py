@@ -34,6 +34,16 @@ class Resumable(Job, Protocol):
 R = TypeVar("R", bound=Resumable)
 
 
+def _open(
+    folder: PathLike, name: str, readings: Callable[[Any], Array] | None
+) -> tuple[Checkpoint, Any]:
+    """Return a checkpoint and its state. Those of other functions are left to them."""
+    state = (checkpoint := Checkpoint(folder, "dos", name, readings)).read()
+    return (
+        _open(folder, fingerprint(name), readings) if checkpoint.is_foreign else (checkpoint, state)
+    )
+
+
 class Budget(NamedTuple):
     title: str = ""  # of the progress bar, and in warnings
     given_steps: int | None = None  # None is "auto"
@@ -116,6 +126,7 @@ class Budget(NamedTuple):
         name_checkpoint: Callable[[], str],
         remote: bool = False,
         first_slice: int = 1,
+        readings: Callable[[Any], Array] | None = None,
     ) -> tuple[R, int]:
         """Run a job from its checkpoint, or afresh. Return it, and the steps that it had before."""
         job, checkpoint = make_job(fresh_state), None
@@ -124,8 +135,7 @@ class Budget(NamedTuple):
             # A checkpoint that has gone further than this run would is of no use to it. It is
             # left for the run that it belongs to, and this one gets a file of its own.
             for name in (key, fingerprint(key, *self.as_written)):
-                checkpoint = Checkpoint(self.checkpoint_dir, "dos", name)
-                state = checkpoint.read()
+                checkpoint, state = _open(self.checkpoint_dir, name, readings)
                 resumed = job if state is None else make_job(state)
                 precise = getattr(state, "checks", Checks()).were_met(self.tolerance)
                 if not precise and resumed.steps_needed <= self.max_steps:

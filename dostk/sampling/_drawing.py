@@ -47,12 +47,17 @@ class Order(NamedTuple):
     # Without, there is one bin, and its n states are independent.
     quotas: Array | None = None
     pack: Callable[[Array], Array] = np.asarray
+    # If given, each level is a bin, and these are the independent states of each, n in all.
+    counts: Array | None = None
+    weigh: Callable[[Array, Array], Array] | None = None  # from bins and states, if not uniform
 
     @property
     def wanted(self) -> Array:
         return self.bins >= 0
 
     def by_bin(self) -> Array:
+        if self.counts is not None:
+            return self.counts
         return self.n * (np.bincount(self.bins[self.wanted]) > 0)
 
 
@@ -88,6 +93,7 @@ class _Picking:
 
     def __init__(self, source: Source, order: Order, rng: np.random.Generator) -> None:
         self.state, self.counts, self.pack, self.rng = source, source.counts, order.pack, rng
+        self.weigh = order.weigh
         self.mass, self.squares = np.zeros((2, len(self.counts)))
         self.reservoirs: dict[int, Reservoir] = {}
         self.waiting: list[tuple[Array, ...]] = []
@@ -118,6 +124,7 @@ class _Picking:
         if not len(rows):
             return
         cells, packed, weights = cells[rows], self.pack(states[rows]), weights[rows]
+        weights = weights * self.weigh(cells, states[rows]) if self.weigh else weights
         np.add.at(self.mass, cells, weights)
         np.add.at(self.squares, cells, weights**2)
         self.waiting.append((cells, packed, weights, origins[rows]))
@@ -150,7 +157,7 @@ def draw(source: Source, order: Order, rng: np.random.Generator) -> Draws:
     n_drawn, n_bins = sum(len(part[0]) for part in parts), np.count_nonzero(order.by_bin())
     if not parts or not (whole or order.quotas is not None):
         raise OutOfBudgetError(
-            f"Only {n_drawn} of {order.n * n_bins} were drawn within the budget, in "
+            f"Only {n_drawn} of {order.by_bin().sum()} were drawn within the budget, in "
             f"{source.n_steps:,} steps. Raise max_steps or max_time, ask for fewer, or choose "
             "levels that the fit measured well."
         )

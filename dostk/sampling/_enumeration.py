@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -23,6 +23,8 @@ MAX_TABLE_ENTRIES = 2**18
 LINE_WIDTH, FINEST = 1 / 2000, 1e-13
 N_LINES = 2 * math.ceil(-math.log(FINEST) / LINE_WIDTH) + 3
 MOST_SAMPLED = 2**14
+
+T = TypeVar("T")
 
 
 class Enumeration(ABC):
@@ -77,6 +79,14 @@ class Enumeration(ABC):
         self._go_through(search, list(left), len(table), "drawing")
         places, states = map(np.concatenate, zip(*found, strict=True))
         return states[np.argsort(places)]
+
+    def by_chunk(self, function: Callable[[int], T], note: str) -> list[T]:
+        results: dict[int, T] = {}
+        n_parts = min(self.n_chunks, MAX_PARTS)
+        self._go_through(
+            lambda _, k: results.update({k: function(k)}), range(n_parts), n_parts, note
+        )
+        return [results[chunk] for chunk in range(self.n_chunks)]
 
     def _blank_table(self, most_parts: int) -> Array:
         n_parts = min(self.n_chunks, most_parts, max(MAX_TABLE_ENTRIES // self.n_bins, 2))
@@ -141,17 +151,15 @@ class EnergyEnumeration(Enumeration):
 
     def survey(self) -> tuple[Array, Array]:
         """Return the lowest and the highest state, and a sample of energies that has theirs."""
-        n_parts, each = min(self.n_chunks, MAX_PARTS), max(MOST_SAMPLED // self.n_chunks, 1)
-        ends, places = np.zeros((self.n_chunks, 2)), np.zeros((self.n_chunks, 2), np.int64)
-        samples = [np.zeros(0)] * self.n_chunks
+        each = max(MOST_SAMPLED // self.n_chunks, 1)
 
-        def read(_: int, chunk: int) -> None:
+        def read(chunk: int) -> tuple[Array, Array, Array]:
             energies = self.energies(chunk)
-            places[chunk] = energies.argmin(), energies.argmax()
-            ends[chunk] = energies[places[chunk]]
-            samples[chunk] = energies[:: len(energies) // each | 1].copy()
+            places = np.array([energies.argmin(), energies.argmax()])
+            return places, energies[places], energies[:: len(energies) // each | 1].copy()
 
-        self._go_through(read, range(n_parts), n_parts, "finding the range")
+        *columns, samples = zip(*self.by_chunk(read, "finding the range"), strict=True)
+        places, ends = map(np.array, columns)
         chunks = enumerate([int(ends[:, 0].argmin()), int(ends[:, 1].argmax())])
         extremes = [self.states(chunk, places[chunk, [side]]) for side, chunk in chunks]
         return np.concatenate(extremes), np.concatenate([ends.ravel(), *samples])

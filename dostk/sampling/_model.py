@@ -95,12 +95,17 @@ class Model(Space):
     working_bytes = 0  # what the kernel needs per walker, beside the state
 
     holds_gil = False
+    is_users = False  # whether its energy is a user's function, which no fingerprint can know
     observer: Observer | None = None  # if other functions of the state are to be tallied
     rounding = 0.0  # how far the kernel's energies may be off
 
     @property
     def symmetric(self) -> bool:
         return self.variables.symmetric
+
+    @property
+    def has_functions(self) -> bool:
+        return self.is_users or bool(self.observer and self.observer.key)
 
     @property
     def steering(self) -> Steering:
@@ -123,8 +128,11 @@ class Model(Space):
     def fingerprint(self) -> Fingerprint:
         """Return the arrays and the plain values that tell this model's checkpoints from others."""
 
-    def fast_paths(self, wanted: Array) -> list[Path]:
-        """Return any ways to anneal toward these levels that beat the walkers', the best first."""
+    def fast_paths(self, wanted: Array, ranks: Array) -> list[Path]:
+        """Return any ways to anneal toward these levels that beat the walkers', the best first.
+
+        Of the levels that the chains meet, that of the lowest of the ``ranks`` is kept.
+        """
         return []
 
     def steering_by(self, variables: CollectiveVariables) -> Self:

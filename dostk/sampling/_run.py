@@ -51,8 +51,8 @@ class Run(NamedTuple):
             measurement, levels, self.wanted_levels, model.log_volume, energies, model.rounding
         )
         observables = None
-        if model.observer and measurement.observed is not None and census.lines is not None:
-            names = model.observer.names
+        names = model.observer.names if model.observer else ()
+        if names and measurement.observed is not None and census.lines is not None:
             observables = Observables.of(names, measurement.observed, levels, census.lines)
             if measurement.lagging:
                 observables = observables.without_errors()

@@ -8,12 +8,14 @@ import numpy as np
 from dostk._density.diagnostics import Diagnostic
 from dostk._density.floors import NO_FLOORS, Floors
 from dostk._density.measurement import Measurement
+from dostk._density.state_sample import StateSample
 from dostk._runtime.running import fingerprint
-from dostk._simd.arrays import Array
+from dostk._simd.arrays import Array, row_batches
 from dostk.sampling._model import Model
 from dostk.sampling._settings import Settings
 
 MAX_WALKER_BYTES = 16 * 2**30
+MOST_READ_BYTES = 2**19
 
 
 class Request(NamedTuple):
@@ -36,6 +38,20 @@ class Request(NamedTuple):
         floors = [floor for floor in self.floors if floor > -np.inf]
         shape = shape if self.init is None else (*shape, fingerprint(self.init))
         return fingerprint(*arrays, self.wanted, *values, *floors, shape, random_state)
+
+    def readings(self, states: list[Array], samples: list[StateSample | None]) -> Array:
+        """Return what the user's functions give on the states that a checkpoint holds."""
+        model, observer, parts = self.model, self.model.observer, [np.zeros(0)]
+        rows = np.concatenate([model.draw(np.random.default_rng(0), 1), *states])
+        if observer is not None and observer.key:
+            for sample in filter(None, samples):
+                held = sample.states[: sample.n_offered]
+                some = held[:: held.nbytes // MOST_READ_BYTES | 1]
+                rows = np.concatenate([rows, observer.unpack(some, model.n_sites)])
+            parts += [observer.measure(rows[some]).ravel() for some in row_batches(*rows.shape)]
+        if model.is_users:
+            parts += [model.energy(rows[some]) for some in row_batches(*rows.shape)]
+        return np.concatenate(parts)
 
     @property
     def first_slice(self) -> int:

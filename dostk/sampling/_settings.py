@@ -27,6 +27,7 @@ class Settings(NamedTuple):
     random_state: RandomState
     n_cores: int = 0  # if there are to be walkers for so many
     tasks_per_block: int = 2  # of 16 populations
+    auto_work: int = AUTO_WORK
 
     @classmethod
     def of(cls, estimator: BaseEstimator, budget: Budget | None = None) -> Self:
@@ -56,7 +57,7 @@ class Settings(NamedTuple):
         return AUTO_POPULATIONS if self.auto_walkers else LANES * self.n_blocks
 
     def budget_at(self, step_cost: int) -> Budget:
-        return self.budget._replace(auto_steps=AUTO_WORK // step_cost)
+        return self.budget._replace(auto_steps=self.auto_work // step_cost)
 
     def warn_of_idle_cores(self, n_tasks: int, n_walkers: int) -> None:
         """More walkers cannot be chosen in silence: the result would depend on the machine."""

@@ -17,6 +17,9 @@ BINS_PER_NAT = 4
 class SystemModel(BinnedModel):
     """Sites with values from 0 to ``n_states - 1``, which are moved one at a time, in order."""
 
+    is_even = False  # whether it is known that flipping all sites leaves the energy alone
+    listed_per_step = 0.01  # the states that can be listed in about the time of a proposal
+
     def __init__(self, n_sites: int, n_states: int) -> None:
         self.n_sites, self.n_states = n_sites, n_states
         self.log_volume = n_sites * math.log(n_states)

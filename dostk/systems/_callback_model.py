@@ -20,6 +20,8 @@ MOST_SITES_TO_PROBE = 2000
 
 
 class CustomModel(SystemModel):
+    is_users, listed_per_step = True, 16.0
+
     def __init__(self, system: Custom) -> None:
         super().__init__(system.n_sites, system.n_states)
         self.system, self.has_delta = system, system.delta is not None

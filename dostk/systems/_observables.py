@@ -20,9 +20,13 @@ MAGNETIC = ("magnetization", "susceptibility", "binder_cumulant")
 MOST_OBSERVABLES = 32
 # The time to observe one state, as a step_cost: for each tally, and for each site and function.
 TALLY_COST, SITE_COST, FUNCTION_COST = 500, 12, 700
+# The room for a sample of the observed states: to recognise a user's functions, and for overlaps.
+KEPT_BYTES = 2**19, 2**23
 
 
-def check_observables(given: object) -> dict[str, Callable[[Array], ArrayLike]]:
+def check_observables(
+    given: object, reserved: tuple[str, ...]
+) -> dict[str, Callable[[Array], ArrayLike]]:
     if given is None:
         return {}
     if not isinstance(given, Mapping) or len(given) > MOST_OBSERVABLES:
@@ -30,7 +34,7 @@ def check_observables(given: object) -> dict[str, Callable[[Array], ArrayLike]]:
             f"observables must be None or a dict of up to {MOST_OBSERVABLES} functions by name, "
             f"got {given!r}."
         )
-    taken = {*NAMES, *MAGNETIC}
+    taken = {*NAMES, *MAGNETIC, *reserved}
     for name, function in given.items():
         if not isinstance(name, str) or not callable(function):
             raise ValueError(
@@ -64,18 +68,18 @@ class _Measure:
                 flaw = values[np.argmin(np.abs(values) <= LARGEST_VALUE)]
                 raise ValueError(f"The observable {name!r} must be finite, but gave {flaw}.")
             rows.append(values)
-        return np.array(rows)
+        return np.array(rows).reshape(-1, len(states))
 
 
 def observer_of(
-    model: SystemModel, functions: dict[str, Callable[[Array], ArrayLike]]
+    model: SystemModel, functions: dict[str, Callable[[Array], ArrayLike]], overlap: bool
 ) -> Observer | None:
     """Return None if there is nothing to measure. The functions are tried at once."""
     rng, measure = np.random.default_rng(0), _Measure(copy.copy(model), functions)
     # With as many rows as sites, a sum over the wrong axis would have the right shape.
     states = model.draw(rng, LANES + (model.n_sites == LANES) if functions else 1)
     values = measure(states)
-    if not len(values):
+    if not (len(values) or overlap):
         return None
     magnetic = len(values) > len(functions)
     key: tuple[Array, ...] = ()
@@ -93,7 +97,11 @@ def observer_of(
         key = (np.frombuffer(fingerprint([*functions], marks).encode(), np.uint8),)
     per_site = SITE_COST * (model.n_states - 1) * magnetic + FUNCTION_COST * len(functions)
     cost = TALLY_COST * (len(values) + 2) + per_site * model.n_sites
-    return Observer((*MAGNETIC * magnetic, *functions), measure, cost, key)
+    key += (np.ones(1),) * overlap
+    row_bytes = model.n_sites / (8 if model.n_states == 2 else 1)
+    n_kept = int(KEPT_BYTES[overlap] / max(row_bytes, 64)) if overlap or functions else 0
+    site_values = model.encode(np.arange(model.n_states, dtype=np.int8))
+    return Observer((*MAGNETIC * magnetic, *functions), measure, cost, key, n_kept, site_values)
 
 
 @np.errstate(over="ignore", invalid="ignore", divide="ignore")

@@ -10,8 +10,10 @@ from scipy.sparse.csgraph import connected_components
 from dostk._density.levels import Levels, common_step
 from dostk._simd.arrays import Array
 from dostk._simd.dispatch import load_kernels
+from dostk.sampling._annealing.path import Path
 from dostk.sampling._model import Fingerprint, Walkers
 from dostk.systems._base_model import SystemModel
+from dostk.systems._bit_path import BitPath, fits
 from dostk.systems._ising import Ising
 from dostk.systems._potts import Potts
 
@@ -60,6 +62,7 @@ class IsingModel(PairwiseModel):
         super().__init__(system.couplings, system.fields, system.offset, 0)
         self.system = system
         self.sublattice = None if system.fields.any() else _sublattice(self.matrix)
+        self.is_even = not system.fields.any()
         self.centre = None if self.sublattice is None else system.offset
 
     def encode(self, digits: Array) -> Array:
@@ -81,6 +84,14 @@ class IsingModel(PairwiseModel):
 
     def mirror(self, states: Array) -> Array:
         return states * self.sublattice
+
+    def fast_paths(self, wanted: Array, ranks: Array) -> list[Path]:
+        couplings = csr_array(
+            (self.integer_couplings, self.neighbours, self.starts), self.matrix.shape
+        )
+        if not (self.levels.on_grid and fits(couplings, self.fields)):
+            return []
+        return [BitPath(self, couplings, self.constant, ranks)]
 
 
 class PottsModel(PairwiseModel):

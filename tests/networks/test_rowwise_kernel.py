@@ -40,7 +40,7 @@ def any_size(monkeypatch):
 
 def paths_for(X, y, options):
     data = read_problem(WangLandauDoS(**options), X, y, None).data()
-    return paths.row_paths(data, np.arange(len(y) + 1) == 0)
+    return paths.row_paths(data, np.arange(len(y) + 1) == 0, np.arange(len(y) + 1))
 
 
 @pytest.mark.parametrize("kind", ["real", "integers"])

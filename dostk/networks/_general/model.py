@@ -98,8 +98,8 @@ class GeneralModel(BinnedModel):
             return self.variables.level_of(self.energy(states).astype(np.int32))
         return super().levels_of(states)
 
-    def fast_paths(self, wanted: Array) -> list[Path]:
-        return row_paths(self.data, wanted)
+    def fast_paths(self, wanted: Array, ranks: Array) -> list[Path]:
+        return row_paths(self.data, wanted, ranks)
 
     def fingerprint(self) -> Fingerprint:
         data, network = self.data, self.network

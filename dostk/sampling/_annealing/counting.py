@@ -18,6 +18,7 @@ from dostk._density.hysteresis import Loop, Rough
 from dostk._density.log_arrays import log_sum
 from dostk._density.measurement import N_BEST_STATES, Measurement
 from dostk._density.populations import MOST_SPREAD
+from dostk._density.state_sample import StateSample
 from dostk._runtime.parallel import Workers
 from dostk._simd.arrays import Array
 from dostk.sampling._annealing.findings import Assessment, Findings, Goal, assess, curve_of
@@ -80,16 +81,20 @@ class LevelAnnealing(Annealing[Findings]):
 
     def _blank(self, pooled_with: Findings | None = None) -> Findings:
         tally = Tally.blank(self.space.levels, self.n_populations)
-        if self.goal.observer is not None:
-            tally.observed = self.goal.observer.blank(self.space.levels, self.n_populations)
+        if (observer := self.goal.observer) is not None:
+            tally.observed = observer.blank(self.space.levels, self.n_populations)
+            tally.sample = observer.blank_sample(self.space.n_sites)
         if pooled_with is None:
             return Findings(tally)
+        tally.sample = copy.deepcopy(pooled_with.tally.sample)
         return Findings(tally, copy.deepcopy(pooled_with.best), pooled_with.rank)
 
     def _collect(self, stage: Weighed, counts: bool) -> None:
         state = self.state
         if counts:
             state.running.add(stage, self.space.levels, self.folded_ranks, state.current.seed)
+            if self.goal.observer is not None:
+                state.running.tally.observe(stage, self.goal.observer)
         state.outliers.add(stage.record.trace)
 
     def _judge(self, findings: Findings) -> tuple[float, Errors]:
@@ -167,6 +172,7 @@ def measure(job: LevelAnnealing, resumed_from: int) -> Measurement:
         lagging=job.is_rough,
         parts=parts,
         observed=findings.tally.observed,
+        sample=findings.tally.sample and StateSample.joined([findings.tally.sample], 0),
         n_seen=n_seen,
         extremes=extremes,
         strays=space.levels.strays(parts) if parts is not None and job.has_outgrown() else None,

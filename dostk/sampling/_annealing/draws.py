@@ -43,7 +43,9 @@ class Redraw(Source):
         self.space, self.ladder, self.workers, self.rng = space, ladder, workers, rng
         allowed = fit.allowance(path.step_cost) + 2 * CHAIN_WORK // path.step_cost
         self.budget = fit.settings.budget._replace(auto_steps=allowed)
-        if order.quotas is None:
+        if order.counts is not None:
+            counts = order.counts
+        elif order.quotas is None:
             chances = softmax(np.where(order.wanted, ladder.log_probability, -np.inf))
             counts = rng.multinomial(order.n, chances)
         else:
@@ -96,10 +98,14 @@ class Redraw(Source):
         return Leg.toward(self._with_images(self.counts) > 0, NO_FLOORS, one_way)
 
     def _collect(self, stage: Weighed, counts: bool) -> None:
-        if not counts or (states := stage.record.states) is None:
+        if not counts or stage.states is None:
             return
-        levels, weights = stage.levels[-1], stage.weights[-1]
-        origins = (self.n_chains + np.arange(len(levels))) // self.path.population_size
+        chains = np.flatnonzero(self._with_images(self.counts)[stage.levels[-1]])
+        levels, weights = stage.levels[-1, chains], stage.weights[-1, chains]
+        states, origins = (
+            stage.states(chains),
+            (self.n_chains + chains) // self.path.population_size,
+        )
         self.show(levels, states, weights, origins)
         if self.space.symmetric and (rows := self.counts[::-1][levels] > 0).any():
             images = len(self.counts) - 1 - levels[rows]

@@ -54,15 +54,15 @@ class Findings:
 
     def add(self, stage: Weighed, levels: Levels, ranks: Array, seed: int) -> None:
         self.tally.add(stage, levels)
-        states, weights = stage.record.states, stage.weights[-1]
+        states, weights = stage.states, stage.weights[-1]
         ranks = np.where(weights > 0, ranks[stage.levels[-1]], NO_RANK)
         if states is None or ranks.min() > min(self.rank, NO_RANK - 1):
             return
+        rows = states(chosen := np.flatnonzero(ranks == ranks.min()))
         if self.best is None or ranks.min() < self.rank:
-            self.best, self.rank = Reservoir.filled_with(states[0], N_BEST_STATES), int(ranks.min())
-        chosen = np.flatnonzero(ranks == self.rank)
+            self.best, self.rank = Reservoir.filled_with(rows[0], N_BEST_STATES), int(ranks.min())
         rng = np.random.default_rng([seed, self.tally.n_records])
-        self.best.offer(states[chosen], weights[chosen], chosen, rng)
+        self.best.offer(rows, weights[chosen], chosen, rng)
 
     def absorb(self, earlier: Self, fraction: float) -> None:
         self.tally.absorb(earlier.tally, fraction)

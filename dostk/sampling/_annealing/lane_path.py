@@ -3,9 +3,9 @@
 import numpy as np
 
 from dostk._simd.arrays import LANES, Array
-from dostk.sampling._annealing.path import Mover, Path, Trace
+from dostk.sampling._annealing.path import Mover, Path, Sightings, Trace
 from dostk.sampling._model import Model
-from dostk.sampling._observing import blank_film, most_frames
+from dostk.sampling._observing import blank_film, rungs_to_film
 
 RUNGS_PER_SWEEP = 4
 # The work of one chain's rung: enough to make its record cheap, and little enough to stop soon.
@@ -25,7 +25,7 @@ class LanePath(Path):
         self.rungs_per_sweep = -(-len(sweep) // self.rung_length)
         self.step_cost, self.working_bytes = model.pacing_cost, model.working_bytes
         work, observer = self.rung_steps * self.step_cost, model.observer
-        self.interval = observer.interval(model, work) if observer else 1  # in rungs
+        self.interval = observer.interval(model, work) if observer else 0  # in rungs
 
     def draw(self, rng: np.random.Generator) -> Array:
         return self.model.draw(rng, LANES).T.copy()
@@ -44,15 +44,13 @@ class _LaneMover:
         outliers = np.empty((3, len(self.states)), self.states.dtype)
         first, length = first_rung * path.rung_length, path.rung_length
         rungs = betas[1:].astype(np.float32)
-        numbers = first_rung + np.arange(1, len(betas))
-        # Even a pass that is shorter than the interval gets a few frames.
-        interval = min(path.interval, 2 ** int(numbers[-1]).bit_length() // 2)
-        filmed = np.flatnonzero(numbers % interval == 0)
-        filmed = filmed[: most_frames(len(self.states)) * (observer is not None)]
+        filmed, interval = rungs_to_film(path.model, first_rung, len(rungs), path.interval)
         if len(filmed):
             self.walkers.film(*(film := blank_film(len(self.states), len(filmed))), interval)
         scores = self.walkers.cool(streams, rungs, first, length, path.ranks, costs, outliers)
-        seen = ((filmed, observer.watch(path.model, *film)),) if observer and len(filmed) else ()
+        seen: Sightings = ()
+        if observer and len(filmed):
+            seen = ((filmed[:, None], np.arange(LANES), observer.watch(path.model, *film)),)
         levels = variables.level_of(costs)
         work = (betas[1:] - betas[:-1])[:, None] * levels[:-1]
         in_parts = costs[1:] if variables.n_parts else None

@@ -39,6 +39,8 @@ MOST_GROWTH = {10**11: 8, 10**13: 4, math.inf: 2}
 # least this fraction of their length together.
 REPLACING_GROWTH, LEAST_ADDED = 2.0, 0.5
 ROUGH_GROWTH = 3
+# A path that takes over with more chains does as well with passes that are so much shorter.
+MORE_CHAINS_GAIN = 4
 
 
 class Poolable(Protocol):
@@ -268,10 +270,13 @@ class Annealing(ABC, Generic[F]):
         else:
             if last.heats or length >= REPLACING_GROWTH * state.pooled_length:
                 state.pooled_length = 0
-            planned = self._pass.plan()
+            if 0 < self.paths[-1].takes_over_at <= last.n_rungs * self._pass.rung_steps:
+                length = self._widen(self.paths[-1], length)
+            n_chains, planned = self.n_populations * self.path.population_size, self._pass.plan()
             heats = last.heats and (spread > AIMED_SPREAD or state.n_passes == 1)
-            state.current = PassState.start(seed, last.n_groups, length, N_LOOKS, planned, heats)
-            n_steps = state.current.n_planned_rungs * self._pass.rung_steps
+            n_groups = n_chains // self.path.group_size
+            state.current = PassState.start(seed, n_groups, length, N_LOOKS, planned, heats)
+            n_steps = state.current.n_planned_rungs * self.path.rung_steps * n_chains
             state.promised_steps = state.n_steps + n_steps
         pooled_with = state.running if state.pooled_length else None
         state.running = self._blank_for(state.current, pooled_with)
@@ -286,6 +291,16 @@ class Annealing(ABC, Generic[F]):
         self.path, state.path, state.shorter = path, path.name, None
         state.current = first_pass(path, self.n_populations, seed, self.tolerance.rtol > 0)
         state.n_passes = state.pooled_length = state.agreed_length = 0
+
+    def _widen(self, path: Path, length: int) -> int:
+        """Go on along the same ladder on ``path``, and return the length in its rungs."""
+        state, last = self.state, self.state.current
+        if path is self.path:
+            return length
+        length = length if last.heats else max(last.length, length // MORE_CHAINS_GAIN)
+        steps, self.path, state.path = length * self.path.rung_steps, path, path.name
+        state.pooled_length = state.agreed_length = 0
+        return max(math.ceil(steps / path.rung_steps), FIRST_LENGTH)
 
     def _most_growth(self, n_rungs: float) -> int:
         work = n_rungs * self._pass.rung_steps * self.path.step_cost

@@ -159,7 +159,8 @@ class LossAnnealing(Annealing[LossFindings]):
         findings, current = self.state.running, self.state.current
         n_rungs = len(current.planned[0]) * current.length
         findings.add(stage, n_rungs * stage.levels.shape[1] // MOST_RECORDS + 1)
-        if (states := stage.record.states) is not None:
+        if stage.states is not None:
+            states = stage.states(np.arange(stage.levels.shape[1]))
             if findings.best is None or stage.slope < NEARLY_COLDEST * self.path.coldest:
                 findings.best = Reservoir.filled_with(states[0], N_BEST_STATES)
             rng = np.random.default_rng([current.seed, findings.n_rungs])

@@ -7,6 +7,7 @@ each leg then turns round, and heats its populations back to beta = 0 by the sam
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -149,6 +150,8 @@ class Pass:
             weighed = Weighed.of(
                 record, stage.betas[1:], self.path.solutions_only, worth, state.variance
             )
+            if record.states is not None:
+                weighed = weighed._replace(states=partial(self.path.decode, record.states))
             self.collect(weighed, state.counting)
         n_steps = (state.rung - before) * self.rung_steps
         if state.rung == state.length:

@@ -12,7 +12,10 @@ import numpy as np
 
 from dostk._simd.arrays import Array
 from dostk._simd.streams import make_streams
-from dostk.sampling._observing import Seen
+from dostk.sampling._observing import Sighting
+
+# If there is an observer, by group: the rungs and the chains that it saw, and what it saw.
+Sightings = tuple[tuple[Array, Array, Sighting], ...]
 
 
 class Trace(NamedTuple):
@@ -25,8 +28,7 @@ class Trace(NamedTuple):
     # Three rows: the lowest, the highest and the best-ranked state met; and scores, low for good.
     outliers: Array | None = None
     scores: Array | None = None
-    # If there is an observer, by group: the rungs that it saw, and what it saw of them.
-    seen: tuple[tuple[Array, list[Seen]], ...] = ()
+    seen: Sightings = ()
 
 
 class Mover(Protocol):
@@ -55,6 +57,9 @@ class Path(ABC):
     continuous = False  # whether the levels are real numbers, of which none is the lowest
     # The next path takes over if the variance of the log weights times the sweeps is larger.
     patience = np.inf
+    # If not 0, it is the faster way to do what the path before it does, but has far more chains.
+    # It takes over once a pass of that one has had so many steps.
+    takes_over_at = 0
 
     @abstractmethod
     def draw(self, rng: np.random.Generator) -> Array:
@@ -67,6 +72,11 @@ class Path(ABC):
         """Return what a group's mover carries from call to call, beside the states."""
         return make_streams(rng)
 
-    def decode(self, states: Array) -> Array:
-        """Return a group's states as rows of the model's own."""
-        return states.T
+    def decode(self, states: Array, chains: Array) -> Array:
+        """Return some chains of groups that stand side by side, as rows of the model's own."""
+        return states.T[chains]
+
+    def inherit(self, states: Array, population: int, parents: Array) -> None:
+        """Overwrite the chains of one of a group's populations by these among them."""
+        own = states[..., population * len(parents) :][..., : len(parents)]
+        own[...] = own[..., parents]

@@ -47,7 +47,7 @@ class Stage(NamedTuple):
 class Record(NamedTuple):
     trace: Trace
     log_weights: Array  # after each rung
-    states: Array | None
+    states: Array | None  # as the path holds them
 
 
 def advance(
@@ -62,28 +62,27 @@ def advance(
     for stage in stages:
         trace = mover.move(group.streams, stage.first_rung, stage.betas)
         log_weights = group.log_weights - trace.work.cumsum(axis=0)
-        states = path.decode(group.states).copy() if stage.look else None
+        states = group.states.copy() if stage.look else None
         records.append(Record(trace, log_weights, states))
         group.log_weights = log_weights[-1].copy()
-        if path.population_size > 1 and _resample(group, path.population_size, stage.first_rung):
+        if path.population_size > 1 and _resample(path, group, stage.first_rung):
             mover.reload()
     return group, records
 
 
-def _resample(group: Group, size: int, turn: int) -> bool:
+def _resample(path: Path, group: Group, turn: int) -> bool:
     """Replace light chains by copies of heavy ones. Say whether any population needed that."""
-    log_weights = group.log_weights.reshape(-1, size)
+    log_weights = group.log_weights.reshape(-1, size := path.population_size)
     tops = log_weights.max(axis=1)
     weights = np.exp(log_weights - tops[:, None])
     totals = weights.sum(axis=1)
     uneven = np.flatnonzero(totals**2 < LEAST_EFFECTIVE * size * (weights**2).sum(axis=1))
     if not len(uneven):
         return False
-    rng, parents = np.random.default_rng([group.seed, turn]), np.arange(log_weights.size)
-    for k in uneven:
-        parents[k * size : (k + 1) * size] = k * size + resample(weights[k] / totals[k], size, rng)
+    rng = np.random.default_rng([group.seed, turn])
+    for k in uneven.tolist():
+        path.inherit(group.states, k, resample(weights[k] / totals[k], size, rng))
         log_weights[k] = tops[k] + np.log(totals[k] / size)
-    group.states[...] = group.states[..., parents]
     return True
 
 
@@ -113,4 +112,4 @@ def side_by_side(records: list[Record]) -> Record:
     *by_rung, outliers, scores, seen = zip(*traces, strict=True)
     rest = join(outliers, 0), join(scores, 0), sum(seen, ())
     trace = Trace._make([*(join(each, 1) for each in by_rung), *rest])
-    return Record(trace, np.concatenate(log_weights, 1), join(states, 0))
+    return Record(trace, np.concatenate(log_weights, 1), join(states, -1))

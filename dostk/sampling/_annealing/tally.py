@@ -6,16 +6,18 @@ independent visits that it should get there, n * exp(-beta * level) / Z(beta). T
 multiple-histogram method.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from dostk._density.levels import Levels
+from dostk._density.state_sample import StateSample
 from dostk._io.schema import stored
-from dostk._simd.arrays import LANES, Array
+from dostk._simd.arrays import Array
 from dostk.sampling._annealing.populations import Record
-from dostk.sampling._observing import add_seen
+from dostk.sampling._observing import Observer
 
 
 class Weighed(NamedTuple):
@@ -29,6 +31,8 @@ class Weighed(NamedTuple):
     record: Record
     betas: Array  # of the records
     variance: float  # that the log weights of the populations have gathered so far
+    # If the states at its end were looked at: from the numbers of some chains to their rows.
+    states: Callable[[Array], Array] | None = None
 
     @classmethod
     def of(
@@ -49,7 +53,9 @@ class Weighed(NamedTuple):
         return cls(levels, weights, slope, log_partition, worth, record, betas, variance)
 
 
-@stored("AnnealedTally", "visits log_expected variances parts n_records n_miscounted observed")
+@stored(
+    "AnnealedTally", "visits log_expected variances parts n_records n_miscounted observed sample"
+)
 @dataclass(eq=False)
 class Tally:
     visits: Array  # (n_levels, n_populations), weighted
@@ -59,6 +65,7 @@ class Tally:
     n_records: int = 0
     n_miscounted: int = 0  # records at which a rounded U had another level in mind
     observed: Array | None = None  # the sums of an Observer
+    sample: StateSample | None = None  # of the states observed, also in the passes that it absorbs
 
     @classmethod
     def blank(cls, levels: Levels, n_populations: int) -> Self:
@@ -88,15 +95,16 @@ class Tally:
             _add_at(self.parts, places, stage.weights * from_middle)
             _add_at(self.parts, places + 1, stage.weights * from_middle * from_middle)
             _add_at(self.parts, places + 2 + populations, stage.weights)
-        if self.observed is not None:
-            self._add_observed(self.observed, stage, populations)
 
-    @staticmethod
-    def _add_observed(sums: Array, stage: Weighed, populations: Array) -> None:
-        for group, (rungs, views) in enumerate(stage.record.trace.seen):
-            chains = slice(group * LANES, (group + 1) * LANES)
-            replicas = np.tile(populations[chains], len(rungs))
-            add_seen(sums, views, replicas, stage.weights[rungs, chains].ravel())
+    def observe(self, stage: Weighed, observer: Observer) -> None:
+        if self.observed is None:
+            return
+        n_chains, sightings = stage.levels.shape[1], stage.record.trace.seen
+        for group, (rungs, own, seen) in enumerate(sightings):
+            rungs, chains = np.broadcast_arrays(rungs, own + group * n_chains // len(sightings))
+            replicas = chains.ravel() * self.visits.shape[1] // n_chains
+            weights = stage.weights[rungs, chains].ravel()
+            observer.add(self.observed, self.sample, seen, replicas, weights)
 
     def absorb(self, earlier: Self, fraction: float) -> None:
         """Make each estimate a weighted mean, of which the ``earlier`` tally's is this fraction.

@@ -121,6 +121,8 @@ class Equilibrium(Source):
         # A state with an unwanted mirror image is met both as itself and as that image.
         twins = wanted.astype(int) + wanted[::-1] * self.model.symmetric
         self.chances = np.exp(np.minimum(bias[either].min() - bias, 0)) * twins / twins.max()
+        if self.order.counts is not None:  # no level needs to be weighed against another
+            self.chances = 1.0 * either
         least = LEAST_SWEEPS_BETWEEN_LOOKS * len(self.model.sweep)
         self.spacing = max(math.ceil(TRIPS_BETWEEN_LOOKS * self._trip_length()), least)
         n_looks = self.order.n / state.n_lanes / self._time_fractions()[either].sum()

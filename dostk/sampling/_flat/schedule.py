@@ -6,6 +6,7 @@ import numpy as np
 
 from dostk._density.diagnostics import Diagnostic, SeparateWindows
 from dostk._density.measurement import N_BEST_STATES, Measurement
+from dostk._density.state_sample import StateSample
 from dostk._runtime.parallel import Workers
 from dostk._simd.arrays import LANES, Array
 from dostk._simd.streams import make_generator, resample
@@ -35,9 +36,21 @@ def run_adaptive(request: Request, settings: Settings) -> Measurement:
         def make_walk(state: AdaptiveState) -> AdaptiveWalk:
             return AdaptiveWalk(model, tuning, state, workers, budget, request.known)
 
+        def readings(state: AdaptiveState) -> Array:
+            held = [each.T for block in state.blocks for each in block.states]
+            held += [block.kept.reshape(-1, model.n_sites) for block in state.blocks]
+            return request.readings([*held, state.known.states], [b.sample for b in state.blocks])
+
         fresh = AdaptiveState.start(model, request.wanted, *shape, rng)
         key = partial(request.checkpoint_key, shape + budget.tolerance.key, settings.random_state)
-        walk, resumed = budget.resume(make_walk, fresh, key, workers.remote, request.first_slice)
+        walk, resumed = budget.resume(
+            make_walk,
+            fresh,
+            key,
+            workers.remote,
+            request.first_slice,
+            readings if model.has_functions else None,
+        )
     stopped: list[Diagnostic] = (
         [] if walk.converged else [budget.spent(walk.n_steps, walk.is_finished(), request.wanted)]
     )
@@ -66,6 +79,7 @@ def _measurement(
         diagnostics += early_stop.diagnose(walk, estimate, judged)
     best = _choose_best(walk, rng)
     extremes = [block.parts.extremes for block in state.blocks if block.parts]
+    samples = [block.sample for block in state.blocks if block.sample]
     return Measurement(
         log_probability=log_probability.reshape(shape),
         se=estimate.se.reshape(shape),
@@ -81,6 +95,7 @@ def _measurement(
         cell_deviations=estimate.cell_deviations,
         parts=estimate.parts,
         observed=_all_observed(state.blocks),
+        sample=StateSample.joined(samples, LANES) if samples else None,
         n_seen=_count_seen(walk, log_probability, best),
         extremes=np.concatenate([*extremes, state.known.outermost(shape[1])]) if extremes else None,
         strays=model.levels.strays(np.asarray(latest.parts)) if walk.has_outgrown() else None,

@@ -14,7 +14,7 @@ import math
 import numpy as np
 
 from dostk._runtime.parallel import Workers
-from dostk._simd.arrays import Array
+from dostk._simd.arrays import Array, round_up
 from dostk.sampling._budget import Budget
 from dostk.sampling._flat.bias import design_bias, mismatch
 from dostk.sampling._flat.known import KnownStates
@@ -64,9 +64,10 @@ class AdaptiveWalk:
     ) -> None:
         model = model.steering_by(state.variables)
         self.model, self.tuning, self.state, self.tolerance = model, tuning, state, budget.tolerance
-        self.max_partial_sweeps = max(
-            model.sweep.partial_sweeps_in(budget.max_steps // state.n_walkers), 1
-        )
+        # Windows share their tallies and take turns, so a cut between exchanges would reorder them.
+        self._unit = exchange_interval(model) if len(state.outside) > 1 else 1
+        most = model.sweep.partial_sweeps_in(budget.max_steps // state.n_walkers)
+        self.max_partial_sweeps = most - most % self._unit or max(most, 1)
         self._given = np.zeros_like(state.found_before) if proven is None else proven
         state.known = state.known or KnownStates.none(model)
         if known is not None and not len(state.known.cells):
@@ -117,7 +118,8 @@ class AdaptiveWalk:
         state = self.state
         if state.n_partial_sweeps == state.round_end:
             self._plan_round()
-        count = min(most, min(state.round_end, self.max_partial_sweeps) - state.n_partial_sweeps)
+        end = round_up(state.n_partial_sweeps + most, self._unit)
+        count = min(end, state.round_end, self.max_partial_sweeps) - state.n_partial_sweeps
         state.blocks = self.team.advance(state.blocks, self._tables, state.n_partial_sweeps, count)
         state.n_partial_sweeps += count
         if state.n_partial_sweeps == state.round_end:
@@ -125,7 +127,7 @@ class AdaptiveWalk:
             self.outgrown = self.has_outgrown()
             if state.phase == "measuring":
                 state.checks.add(self._errors(), self.tolerance)
-        return count
+        return min(count, most)
 
     def report(self) -> tuple[float, str]:
         state, errors, tolerance = self.state, self.state.checks.latest, self.tolerance

@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dostk._density.state_sample import StateSample
 from dostk._io.schema import stored
 from dostk._simd.arrays import LANES, Array
 from dostk._simd.streams import make_streams
 from dostk.sampling._lanes._constants import N_KEPT
 from dostk.sampling._lanes.variables import CollectiveVariables
 from dostk.sampling._model import Model, Walkers
-from dostk.sampling._observing import add_seen, blank_film, most_frames
+from dostk.sampling._observing import blank_film, most_frames
 
 NO_RANK = 2**30
 # While it learns, a walker's first work goes unobserved: the rounds are too short for a batch.
@@ -71,7 +72,7 @@ class Notes:
     "states streams exchange_seed variable cell energy_cell visit_weight passed",
     "excursion replica stamps",
     "kept kept_rank kept_mass visits moves trips miscounted",
-    "parts notes observed",
+    "parts notes observed sample",
 )
 @dataclass(eq=False)
 class Block:
@@ -105,6 +106,7 @@ class Block:
     parts: Parts | None = None
     notes: Notes | None = None  # None until there has been a search
     observed: Array | None = None  # the sums of the model's observer, if it had one at the start
+    sample: StateSample | None = None  # of the states observed
 
     @classmethod
     def start(cls, model: Model, n_windows: int, rng: np.random.Generator) -> "Block":
@@ -138,6 +140,7 @@ class Block:
             block.parts = Parts(*tallies, states[0, :2].copy(), np.array(costs, np.int32))
         if model.observer is not None:
             block.observed = model.observer.blank(model.levels, LANES)
+            block.sample = model.observer.blank_sample(model.n_sites)
         return block
 
     def walk(
@@ -164,8 +167,11 @@ class Block:
                 walkers.film(*(film := blank_film(model.n_sites, n_frames)), interval)
             walkers.walk(self, tables, window, first, end - first)
             if n_frames:
-                views = model.observer.watch(model, *film)
-                add_seen(self.observed, views, np.arange(n_frames * LANES) % LANES)
+                seen, lanes = (
+                    model.observer.watch(model, *film),
+                    np.arange(n_frames * LANES) % LANES,
+                )
+                model.observer.add(self.observed, self.sample, seen, lanes, np.ones(len(lanes)))
             first = end
 
     def clear_tallies(self) -> None:
@@ -175,5 +181,7 @@ class Block:
             self.parts.visits[...] = self.parts.moments[...] = 0
         if self.observed is not None:
             self.observed *= OBSERVED_MEMORY
+        if self.sample is not None:
+            self.sample.records[:, 1] *= OBSERVED_MEMORY
         # Kept states stay until the next visit to their level replaces them.
         self.kept_mass *= 1e-30

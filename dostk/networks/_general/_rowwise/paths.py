@@ -21,7 +21,6 @@ from dostk._simd.streams import make_streams
 from dostk.networks._data import Data
 from dostk.networks._general._rowwise.layout import RowLayout, fits
 from dostk.sampling._annealing.path import Mover, Path, Trace
-from dostk.sampling._schedule import rank_levels
 
 kernels = load_kernels("networks._general._rowwise._kernels")
 
@@ -39,11 +38,11 @@ COLDEST_PER_ROW = 100
 OVERHEAD_IN_ROWS = 200
 
 
-def row_paths(data: Data, wanted: Array) -> list[Path]:
+def row_paths(data: Data, wanted: Array, ranks: Array) -> list[Path]:
     """Return the paths that suit these data and levels, in the order in which to try them."""
     if not fits(data):
         return []
-    layout, ranks = RowLayout(data), rank_levels(wanted)
+    layout = RowLayout(data)
     errors = RowPath("errors", data, layout, ranks)
     if not wanted[0] or wanted.sum() > 1 or _ties_often(errors):
         return [errors]
@@ -87,8 +86,8 @@ class RowPath(Path):
         weights[: self.n_filter_weights] *= sizes.astype(np.int8)
         return weights[:, None]
 
-    def decode(self, states: Array) -> Array:
-        return np.sign(states.T)
+    def decode(self, states: Array, chains: Array) -> Array:
+        return np.sign(states.T[chains])
 
     def mover(self, states: Array) -> Mover:
         return _RowMover(self, states)
@@ -139,7 +138,7 @@ class _RowMover:
             ]
             if rank < best_rank and not softness[new]:
                 best, best_rank = self.states.copy(), rank
-        outliers = np.repeat(path.decode(best), 3, axis=0)  # integer levels need no extremes
+        outliers = path.decode(best, np.zeros(3, np.intp))  # integer levels need no extremes
         return Trace(work, levels, excess, None, outliers, np.full(3, best_rank))
 
     def _errors(self) -> int:
