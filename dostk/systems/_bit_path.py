@@ -25,7 +25,9 @@ def fits(couplings: csr_array, fields: Array) -> bool:
 
 class BitPath(Path):
     name, group_size, population_size = "bits", int(kernels.N_REPLICAS), 64
-    step_cost, takes_over_at = 2, 3 * 10**7
+    step_cost, takes_over_at = 2, 2 * 10**7
+    # Measured on square lattices. Their passes gain as much from a better ladder as from length.
+    most_growth, persistence = 3, 7.0
 
     def __init__(self, model: Model, couplings: csr_array, constant: int, ranks: Array) -> None:
         """``couplings`` and ``constant`` give the cost, on levels that are a grid."""

@@ -53,7 +53,7 @@ def next_beta(seen: Array) -> float:
 def plan(legs: list[Array], by_level: bool, gaps: list[Array]) -> list[Array]:
     """Return each leg's segments, from what the legs of the last pass have seen.
 
-    ``gaps`` are those between heating and cooling at each leg's edges, or 0 if it did not heat.
+    ``gaps`` are those between heating and cooling at each leg's edges, or a guess at them.
     """
     lengths, total_gap = [], sum(gap.max() for gap in gaps)
     for seen, gap in zip(legs, gaps, strict=True):

@@ -304,7 +304,8 @@ class Annealing(ABC, Generic[F]):
 
     def _most_growth(self, n_rungs: float) -> int:
         work = n_rungs * self._pass.rung_steps * self.path.step_cost
-        return next(growth for limit, growth in MOST_GROWTH.items() if work <= limit)
+        most = next(growth for limit, growth in MOST_GROWTH.items() if work <= limit)
+        return min(most, self.path.most_growth)
 
     def _next_length(self, spread: float) -> int:
         state, last = self.state, self.state.current

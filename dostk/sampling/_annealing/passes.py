@@ -104,6 +104,11 @@ class PassState:
         return sum(len(rows) - 1 for rows in self.log_weights) * self.length + self.rung
 
 
+def _variance_between(before: Array, now: Array) -> float:
+    """Of the populations' log weights. One that has fallen far behind adds no more to the error."""
+    return float(np.cov(now - before, aweights=softmax(np.minimum(before, now)), ddof=0))
+
+
 class Pass:
     """It hands every stage to ``collect``, and says whether it counts."""
 
@@ -147,9 +152,8 @@ class Pass:
             if not state.cooled:
                 self._note(record.trace, (end - start) / state.length)
             state.rung += len(stage.betas) - 1
-            weighed = Weighed.of(
-                record, stage.betas[1:], self.path.solutions_only, worth, state.variance
-            )
+            variance = state.variance * (1 + self.path.persistence * state.variance)
+            weighed = Weighed.of(record, stage.betas[1:], self.path.solutions_only, worth, variance)
             if record.states is not None:
                 weighed = weighed._replace(states=partial(self.path.decode, record.states))
             self.collect(weighed, state.counting)
@@ -179,9 +183,12 @@ class Pass:
     def plan(self) -> list[Array]:
         """Return the segments of the next pass."""
         state, path = self.state, self.path
-        gaps = [np.zeros(len(seen) + 1) for seen in state.seen]
-        if state.heats:
-            gaps = [np.median(heated - cooled, axis=1) for cooled, heated in self._both_ways()]
+        gaps = [
+            np.median(heated - cooled, axis=1)
+            if state.heats
+            else path.persistence * np.cumsum([0, *map(_variance_between, cooled, cooled[1:])])
+            for cooled, heated in self._both_ways()
+        ]
         return ladder.plan(state.seen, not (path.solutions_only or path.continuous), gaps)
 
     def _note(self, trace: Trace, step: float) -> None:
@@ -237,10 +244,7 @@ class Pass:
         state = self.state
         state.log_weights[-1] = np.vstack([state.log_weights[-1], self._log_weights()])
         before, now = by_population(state.log_weights[-1][-2:], self.path.population_size)
-        # A population that has fallen far behind adds no more to the error.
-        state.variance += float(
-            np.cov(now - before, aweights=softmax(np.minimum(before, now)), ddof=0)
-        )
+        state.variance += _variance_between(before, now)
         if not state.cooled and self._has_cooled(beta, last):
             state.cooled, state.counting = True, state.counting and not state.heats
         state.rung, state.sums, state.squares, state.n_climbs = 0, 0.0, 0.0, 0

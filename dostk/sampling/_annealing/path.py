@@ -60,6 +60,10 @@ class Path(ABC):
     # If not 0, it is the faster way to do what the path before it does, but has far more chains.
     # It takes over once a pass of that one has had so many steps.
     takes_over_at = 0
+    most_growth = 8  # of a pass over the last
+    # In a large population, a family that lags in one segment goes on lagging. If the variances of
+    # the segments sum to v, that of the log weights is then about v * (1 + persistence * v).
+    persistence = 0.0
 
     @abstractmethod
     def draw(self, rng: np.random.Generator) -> Array:
