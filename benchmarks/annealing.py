@@ -42,7 +42,8 @@ def report(model, *data):
     dos, peak = model.dos_, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     print(
         f"{wall:.0f} s, {cpu:.0f} s of CPU, {peak:.2f} GiB, converged: {model.converged_}; lowest "
-        f"level: ln P = {dos.log_probability[0]:.1f} +- {dos.entropy_se[0]:.2f}"
+        f"level: ln P = {dos.log_probability[0]:.1f} +- {dos.entropy_se[0]:.2f}; "
+        f"{1e9 * cpu / model.n_steps_:.3g} ns of CPU per proposal"
     )
 
 

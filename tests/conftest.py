@@ -20,6 +20,7 @@ settings.load_profile("seeded")
 LONG_CASES = {"README.md", "annealing.md", "networks.md", "rbm.md", "systems.md"}
 LONG_CASES |= {"capacity", "plasticity", "real-weights", "two-gaussians", "volume-hypothesis"}
 LONG_CASES |= {"layers.md", "pairwise", "scaling", "validation", "anneal", "grokking"}
+LONG_CASES |= {"spin-glass"}
 LONG_CASES |= {"guess-and-check", "torch.md", "torch-errors", "dense-errors", "7-auto"}
 LONG_CASES |= {"glass-anneal", "lattice-anneal", "bits-anneal", "errors-anneal", "blocks"}
 

@@ -162,7 +162,8 @@ def _in_parts(
     padded = np.pad(coarse.entropy, GENTLE_REACH, constant_values=np.nan)
     gentle = np.abs(padded[2 * GENTLE_REACH :] - padded[: -2 * GENTLE_REACH]) < GENTLE_RISE
     thin = (np.linalg.norm(within, axis=1) > THIN_ERROR) & ~gentle[level]
-    return Spectrum(
+    return replace(
+        coarse,
         energies=energies[level, part],
         entropy=coarse.entropy[level] + np.log(fractions[level, part]),
         se=coarse.se[level],
@@ -170,7 +171,6 @@ def _in_parts(
         variances=variances[level, part],
         ends=np.array([lower, lower + width]),
         thin=thin | np.asarray(coarse.thin)[level],
-        rounding=coarse.rounding,
     )
 
 

@@ -31,6 +31,15 @@ def validation(table):
     assert scores.apply(lambda z: np.sqrt(np.nanmean(z**2))).between(0.6, 1.4).all()
 
 
+def spin_glass(table):
+    """Above the transition, the larger glass is nearer to a Gaussian's ratio of 3."""
+    ratios = table.pivot(index="temperature", columns="side", values="binder_ratio")
+    assert rises(ratios[4])
+    assert 1 < ratios[4].iloc[-1] < ratios[6].iloc[-1] < 3
+    critical = table[np.isclose(table.temperature, 1.1)]
+    assert (abs(critical.binder_ratio - 1.49) < 4 * critical.se + 0.05).all()
+
+
 def scaling(table):
     """The steps grow faster than the rows under both schedules, and fastest under the classic."""
     runs = table[(table.varied == "P") & (table.schedule != "published")].groupby("schedule")
