@@ -16,6 +16,7 @@ from dostk._io.schema import stored
 from dostk._simd.arrays import Array
 
 N_MOMENTS = 2
+VISITS_PER_STATE = 4  # that are taken to be worth one independent visit
 UNKNOWN_ERROR = 1e100  # unlike inf, it can be given no weight
 # More levels than this are narrow enough to be observed whole, and not in parts.
 MOST_LEVELS_IN_PARTS = 1024
@@ -76,7 +77,10 @@ class Observables:
         )
         errors = np.linalg.norm(deviations, axis=2)
         doubts = alone * _scatter_nearby(means, errors, alone)
-        doubts += [_never_seen(*each, counts) for each in zip(means, errors, strict=True)]
+        # A line of few states hides none from many visits, and a line of one state none from one.
+        each_state = np.exp(-np.maximum(spectrum.entropy, 0))
+        hidden = ~alone * (1 - each_state) * np.exp(-counts * each_state / VISITS_PER_STATE)
+        doubts += [hidden * _never_seen(*each, counts) for each in zip(means, errors, strict=True)]
         if sums.shape[1] == levels.count and not levels.on_grid:  # a line is a part of its cell
             centres = levels.origin + width * (cells + 0.5) + levels.unit * offset
             means = means + slopes * np.clip(spectrum.energies - centres, -width, width)
@@ -118,4 +122,4 @@ def _never_seen(means: Array, errors: Array, counts: Array) -> Array:
         return np.full(len(means), UNKNOWN_ERROR * (np.ptp(means) <= rounding.max()))
     (near,) = nearest(varied)[1]
     size = counts[near] * errors[near] ** 2 / np.hypot(means[near] - means, errors[near])
-    return np.where(varied, 0, np.minimum(size / counts, UNKNOWN_ERROR))
+    return np.where(varied, 0, np.minimum(size / counts, np.ptp(means) + errors[near]))

@@ -28,8 +28,8 @@ def test_a_value_that_was_never_seen_has_an_error():
     }
     model = SystemDoS(observables=observables, tol=0.2, random_state=0).fit(Ising.lattice((12, 12)))
     cold, hot = model.thermodynamics(1), model.thermodynamics(0)
-    assert 24 * np.exp(240 - cold.log_partition) < cold.even + cold.even_se < 0.1
-    assert abs(hot.even - 0.06638) < 4 * hot.even_se < 0.05
+    assert 24 * np.exp(240 - cold.log_partition) < cold.even + cold.even_se < 0.01
+    assert abs(hot.even - 0.06638) < 4 * hot.even_se < 0.1
     assert (hot.one, hot.one_se) == (0, np.inf)
 
 

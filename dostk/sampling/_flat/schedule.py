@@ -51,6 +51,7 @@ def run_adaptive(request: Request, settings: Settings) -> Measurement:
             request.first_slice,
             readings if model.has_functions else None,
         )
+        walk.spend_the_rest()
     stopped: list[Diagnostic] = (
         [] if walk.converged else [budget.spent(walk.n_steps, walk.is_finished(), request.wanted)]
     )

@@ -66,8 +66,10 @@ class AdaptiveWalk:
         self.model, self.tuning, self.state, self.tolerance = model, tuning, state, budget.tolerance
         # Windows share their tallies and take turns, so a cut between exchanges would reorder them.
         self._unit = exchange_interval(model) if len(state.outside) > 1 else 1
-        most = model.sweep.partial_sweeps_in(budget.max_steps // state.n_walkers)
-        self.max_partial_sweeps = most - most % self._unit or max(most, 1)
+        self._affordable = max(
+            model.sweep.partial_sweeps_in(budget.max_steps // state.n_walkers), 1
+        )
+        self.max_partial_sweeps = self._affordable - self._affordable % self._unit
         self._given = np.zeros_like(state.found_before) if proven is None else proven
         state.known = state.known or KnownStates.none(model)
         if known is not None and not len(state.known.cells):
@@ -99,6 +101,13 @@ class AdaptiveWalk:
     def is_finished(self) -> bool:
         spent = self.state.n_partial_sweeps >= self.max_partial_sweeps
         return self.converged or spent or self.outgrown
+
+    def spend_the_rest(self) -> None:
+        """End a spent budget between two exchanges, where no checkpoint may be."""
+        if self.is_finished():
+            self.max_partial_sweeps = self._affordable
+            while not self.is_finished():
+                self.advance(1)
 
     def has_outgrown(self) -> bool:
         """Say whether walkers have met energies for which the model's levels have no place."""
