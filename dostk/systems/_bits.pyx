@@ -83,8 +83,8 @@ cdef void sweep(
 
 
 cdef void spell(const uint32_t* chances, uint8_t* digits) noexcept nogil:
-    cdef int degree, kind, k
-    for degree in range(MOST_DEGREE + 1):
+    cdef int kind, k
+    for _ in range(MOST_DEGREE + 1):
         for k in range(N_DIGITS):
             digits[k] = 0
             for kind in range(N_CLASSES):
