@@ -76,11 +76,16 @@ class Observables:
             surplus / np.where(alone[:, None], np.inf, others) * np.sqrt(1 - 1 / n_replicas)
         )
         errors = np.linalg.norm(deviations, axis=2)
-        doubts = alone * _scatter_nearby(means, errors, alone)
+        _, first, source = np.unique(cells, return_index=True, return_inverse=True)
+        lonely = others[first].min(axis=1) <= 1e-9 * counts[first]
+        doubts = alone * _scatter_nearby(means[:, first], errors[:, first], lonely)[:, source]
         # A line of few states hides none from many visits, and a line of one state none from one.
         each_state = np.exp(-np.maximum(spectrum.entropy, 0))
-        hidden = ~alone * (1 - each_state) * np.exp(-counts * each_state / VISITS_PER_STATE)
-        doubts += [hidden * _never_seen(*each, counts) for each in zip(means, errors, strict=True)]
+        hidden = (1 - each_state) * np.exp(-counts * each_state / VISITS_PER_STATE)
+        pairs = zip(means, errors + doubts, strict=True)
+        doubts += [hidden * _never_seen(*each, counts) for each in pairs]
+        # Lines that borrow one cell's mean share its error, though errors are added as if apart.
+        doubts *= np.sqrt(np.bincount(source, cells != own, len(first)) + 1)[source]
         if sums.shape[1] == levels.count and not levels.on_grid:  # a line is a part of its cell
             centres = levels.origin + width * (cells + 0.5) + levels.unit * offset
             means = means + slopes * np.clip(spectrum.energies - centres, -width, width)
@@ -102,7 +107,7 @@ class Observables:
 
 
 def _scatter_nearby(means: Array, errors: Array, alone: Array, reach: int = 8) -> Array:
-    """Guess how far single states lie from a line's mean, by how its neighbours differ."""
+    """Guess how far single states lie from a cell's mean, by how its neighbours differ."""
     if alone.all():
         return np.full(means.shape, UNKNOWN_ERROR)
     padded = np.pad([means - errors, means + errors], ((0, 0), (0, 0), (reach, reach)), "edge")

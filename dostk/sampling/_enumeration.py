@@ -197,7 +197,7 @@ class EnergyEnumeration(Enumeration):
             span**2 * variances,
             rounding=self.rounding,
         )
-        if observer is None:
+        if observer is None or not observer.names:
             return Listed(table, spectrum, None)
         plain, tilted = np.split(np.array(means), 2)
         slopes = (tilted - plain * offsets) / np.where(variances, variances, np.inf) / span

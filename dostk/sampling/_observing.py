@@ -105,10 +105,14 @@ def most_frames(n_sites: int) -> int:
     return min(max(MOST_FILM_SITES // (LANES * n_sites), 1), MOST_FRAMES)
 
 
-def rungs_to_film(space: Space, first: int, count: int, interval: int) -> tuple[Array, int]:
-    """Return which of so many rungs to film, and how far apart. An ``interval`` of 0 films none."""
-    # Even a pass that is shorter than the interval gets a few frames.
-    apart = min(interval or 1, 2 ** (first + count).bit_length() // 2)
+def rungs_to_film(
+    space: Space, first: int, count: int, interval: int, least: int = 1
+) -> tuple[Array, int]:
+    """Return which of so many rungs to film, and how far apart. An ``interval`` of 0 films none.
+
+    However long the interval, each doubling of a pass gets the ``least`` frames.
+    """
+    apart = max(min(interval, 2 ** (first + count).bit_length() // (2 * least)), 1)
     rungs = np.flatnonzero((first + 1 + np.arange(count)) % apart == 0)
     return rungs[: most_frames(space.n_sites) * bool(interval)], apart
 

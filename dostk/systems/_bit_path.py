@@ -16,6 +16,8 @@ kernels = load_kernels("systems._bits")
 RUNG_STEPS, MOST_SWEEPS = 4096, 8
 # No flip is surer than this. Sure flips in a fixed order can go round in circles.
 SUREST = 31 / 32
+# Its passes have few rungs, whose frames must still cover the levels.
+LEAST_FRAMES = 32
 
 
 def fits(couplings: csr_array, fields: Array) -> bool:
@@ -73,7 +75,7 @@ class _BitMover:
 
     def move(self, streams: Array, first_rung: int, betas: Array) -> Trace:
         path, model, n_rungs = self.path, self.path.model, len(betas) - 1
-        rungs = rungs_to_film(model, first_rung, n_rungs, path.interval)[0]
+        rungs = rungs_to_film(model, first_rung, n_rungs, path.interval, LEAST_FRAMES)[0]
         # A frame shows one replica of each lane, and so two of each population.
         bits, frames = np.full(n_rungs, -1), blank_film(model.n_sites, len(rungs))[0]
         bits[rungs] = split_mix((first_rung + rungs).astype(np.uint64)) % 32

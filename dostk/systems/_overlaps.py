@@ -126,7 +126,13 @@ class SampledOverlaps:
         low, high = (lines.energies,) * 2 if lines.ends is None else lines.ends
         slack = lines.rounding + 1e-9 * np.ptp(lines.energies)
         beyond = (high + slack < self.energies.min()) | (low - slack > self.energies.max())
-        missed = np.inf if self.lagging else float(lines.gibbs(np.array([beta]))[0][0] @ beyond)
+        (gibbs,), (shifts,) = lines.gibbs(np.array([beta]))
+        # The states must have the energies of this temperature, as they do not across a gap.
+        mean = gibbs @ (lines.energies + shifts)
+        spread = np.sqrt(gibbs @ (lines.energies - mean) ** 2) + gibbs @ (high - low) + slack
+        off = self.energies - mean
+        astray = abs(weights @ off) > spread / 2 or weights @ off**2 > 3 * spread**2
+        missed = np.inf if self.lagging or astray else float(gibbs @ beyond)
         return Distances(table, max(weights @ weights, 1 / picks.size), missed)
 
 

@@ -71,11 +71,12 @@ def test_overlaps_are_refused_by_their_cause():
         SystemDoS(schedule="exact").fit(SYSTEMS["real"]).overlap_distribution(1)
 
 
-def test_the_overlap_of_free_bits():
-    model = SystemDoS(overlap=True, tol=0.2, random_state=0).fit(Custom(30, lambda s: s.sum(1)))
-    state = model.thermodynamics(1.5)
-    truth = 1 / 30 + 29 / 30 * np.tanh(0.75) ** 4
-    assert abs(state.overlap_squared - truth) < 4 * state.overlap_squared_se < 0.1
+@pytest.mark.parametrize(("schedule", "n"), [("exact", 6), ("adaptive", 30)])
+def test_the_overlap_of_free_bits(schedule, n):
+    model = SystemDoS(schedule=schedule, overlap=True, tol=0.2, random_state=0)
+    state = model.fit(Custom(n, lambda s: s.sum(1))).thermodynamics(1.5)
+    truth = 1 / n + (1 - 1 / n) * np.tanh(0.75) ** 4
+    assert abs(state.overlap_squared - truth) < 4 * state.overlap_squared_se + 1e-12 < 0.1
 
 
 @pytest.mark.parametrize("schedule", ["exact", "adaptive", "anneal"])

@@ -84,3 +84,17 @@ def test_a_range_answers_where_the_rest_cannot_matter(schedule, real):
             model.thermodynamics(beta)
     with pytest.raises(ValueError, match="energy_range left out"):
         SystemDoS(energy_range=(-10, 0), **options).fit(system).thermodynamics(2)
+
+
+@pytest.mark.parametrize("interval", [64, 10**6])
+def test_levels_between_rare_frames_do_not_borrow_a_certainty(interval, monkeypatch):
+    monkeypatch.setattr("dostk.sampling._observing.Observer.interval", lambda *_: interval)
+    monkeypatch.setattr("dostk.systems._bit_path.LEAST_FRAMES", 1)
+    observables, betas = {"far": lambda s: s[:, 0] * s[:, 500]}, np.linspace(0.1, 1.2, 23)
+    options = {"schedule": "anneal", "tol": 1, "overlap": True, "random_state": 0}
+    state = (
+        SystemDoS(observables=observables, **options).fit(Ising.lattice(1000)).thermodynamics(betas)
+    )
+    assert np.all(np.abs(state.far) < 5 * state.far_se)
+    truth = np.cosh(2 * betas) / 1000
+    assert np.all(np.abs(state.overlap_squared - truth) < 5 * state.overlap_squared_se)
