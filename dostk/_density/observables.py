@@ -79,8 +79,10 @@ class Observables:
         _, first, source = np.unique(cells, return_index=True, return_inverse=True)
         lonely = others[first].min(axis=1) <= 1e-9 * counts[first]
         doubts = alone * _scatter_nearby(means[:, first], errors[:, first], lonely)[:, source]
-        # A line of few states hides none from many visits, and a line of one state none from one.
-        each_state = np.exp(-np.maximum(spectrum.entropy, 0))
+        # A cell of few states hides none from many visits, and a cell of one state none from one.
+        n_states = np.bincount(source, np.exp(np.minimum(spectrum.entropy, 50)))[source]
+        each_state = (cells == own) / np.maximum(n_states, 1)
+        doubts *= np.where(doubts < UNKNOWN_ERROR, np.sqrt(1 - each_state), 1)
         hidden = (1 - each_state) * np.exp(-counts * each_state / VISITS_PER_STATE)
         pairs = zip(means, errors + doubts, strict=True)
         doubts += [hidden * _never_seen(*each, counts) for each in pairs]

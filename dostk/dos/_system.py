@@ -194,7 +194,8 @@ class SystemDoS(BaseEstimator, Sampling):
             if not (listable and list_refutes(run, model, settings.budget)):
                 outcome = run.outcome("energy", "state", energy_range=self.energy_range)
                 lines = outcome.dos._spectrum if self.overlap else None
-                return outcome, SampledOverlaps.of(run, lines, model.is_even) if lines else None
+                kinds = model.is_even, self.schedule == "adaptive" and settings.n_windows > 1
+                return outcome, SampledOverlaps.of(run, lines, *kinds) if lines else None
             settings = settings._replace(budget=settings.budget._replace(deadline=math.inf))
         elif too_large:
             raise ValueError(

@@ -29,11 +29,14 @@ class Distances(NamedTuple):
     table: Array  # a row from all replicas, and then one without each
     unseen: float = 0.0  # what one state weighs, as one of a kind that was never met might
     missed: float = 0.0  # the weight of the energies beyond all states kept
+    shift: Array | None = None  # the effect of an error that no replica shows
 
     def average(self, values: Array | None = None) -> tuple[Array, Array]:
         """Return the mean of ``values`` by distance, or else the probabilities, with the error."""
         rows = self.table if values is None else self.table @ values
         noise = np.sqrt((len(rows) - 2) * rows[1:].var(axis=0)) if len(rows) > 1 else 0 * rows[0]
+        if self.shift is not None:
+            noise = np.hypot(noise, self.shift if values is None else self.shift @ values)
         unseen = self.unseen * (1 if values is None else rows[0])
         return rows[0], np.nan_to_num(
             np.hypot(noise, unseen + 2 * self.missed), nan=np.inf, posinf=np.inf
@@ -58,7 +61,7 @@ class ListedOverlaps:
         return Distances(np.maximum(sums, 0)[None])
 
 
-@stored("SampledOverlaps", "states energies log_weights replicas is_even lagging")
+@stored("SampledOverlaps", "states energies log_weights replicas is_even lagging in_windows")
 @dataclass(frozen=True, eq=False)
 class SampledOverlaps:
     """With their weights, each replica's states stand for the whole volume."""
@@ -69,9 +72,10 @@ class SampledOverlaps:
     replicas: Array
     is_even: bool  # whether q and -q are equally likely
     lagging: bool
+    in_windows: bool  # if so, a walker's time at a level does not show the error of its entropy
 
     @classmethod
-    def of(cls, run: Run, lines: Spectrum, is_even: bool) -> Self | None:
+    def of(cls, run: Run, lines: Spectrum, is_even: bool, in_windows: bool) -> Self | None:
         """Return None if the run has observed nothing."""
         model, levels = run.request.model, run.binning.levels
         sample, observed, observer = (
@@ -99,7 +103,7 @@ class SampledOverlaps:
         spare = round_up(states.shape[1], 8) - states.shape[1]
         words = np.pad(states[rows], ((0, 0), (0, spare))).view(np.uint64)
         parts = energies[rows], log_weights, replicas[rows], is_even, run.measurement.lagging
-        return cls(words, *parts) if len(rows) else None
+        return cls(words, *parts, in_windows) if len(rows) else None
 
     @np.errstate(invalid="ignore", divide="ignore")
     def at(self, beta: float, n_sites: int, lines: Spectrum) -> Distances:
@@ -115,14 +119,27 @@ class SampledOverlaps:
         points = totals.cumsum()[:, None] - totals[:, None] * (1 - fractions)
         picks = rng.permuted(np.searchsorted(weights.cumsum()[:-1], points), axis=1)
         words, by_replica = self.states[picks].swapaxes(1, 2).copy(), np.zeros((count, n_sites + 1))
+        heights, tilted = self.energies[picks] - weights @ self.energies, np.zeros(n_sites + 1)
         for one, other in combinations(range(count), 2):
             distances = np.bitwise_count(words[one] ^ words[other]).sum(axis=0, dtype=np.int32)
-            pairs = np.bincount(distances, minlength=n_sites + 1)
-            by_replica[[one, other]] += totals[one] * totals[other] * pairs
+            weight = totals[one] * totals[other]
+            by_replica[[one, other]] += weight * np.bincount(distances, minlength=n_sites + 1)
+            if self.in_windows:
+                tilted += weight * np.bincount(
+                    distances, heights[one] + heights[other], n_sites + 1
+                )
         table = np.maximum(by_replica.sum(axis=0) / 2 - np.r_[0 * by_replica[:1], by_replica], 0)
-        table += table[:, ::-1] * self.is_even
+        table, tilted = (each + each[..., ::-1] * self.is_even for each in (table, tilted))
+        # The error of the mean energy acts like one of beta.
+        blur = lines.thermodynamics(np.array(beta)).energy_se / (
+            totals @ heights.var(axis=1) or np.inf
+        )
+        shift = blur * tilted / table[0].sum() if self.in_windows else None
         table /= table.sum(axis=1, keepdims=True)
+        missed = np.inf if self.lagging else self._missed(weights, beta, lines)
+        return Distances(table, max(weights @ weights, 1 / picks.size), missed, shift)
 
+    def _missed(self, weights: Array, beta: float, lines: Spectrum) -> float:
         low, high = (lines.energies,) * 2 if lines.ends is None else lines.ends
         slack = lines.rounding + 1e-9 * np.ptp(lines.energies)
         beyond = (high + slack < self.energies.min()) | (low - slack > self.energies.max())
@@ -132,8 +149,7 @@ class SampledOverlaps:
         spread = np.sqrt(gibbs @ (lines.energies - mean) ** 2) + gibbs @ (high - low) + slack
         off = self.energies - mean
         astray = abs(weights @ off) > spread / 2 or weights @ off**2 > 3 * spread**2
-        missed = np.inf if self.lagging or astray else float(gibbs @ beyond)
-        return Distances(table, max(weights @ weights, 1 / picks.size), missed)
+        return np.inf if astray else float(gibbs @ beyond)
 
 
 Overlaps = ListedOverlaps | SampledOverlaps
