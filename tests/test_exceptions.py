@@ -22,9 +22,9 @@ def hurried():
     return dostk.WangLandauDoS(max_steps=1000, random_state=0)
 
 
-def table_with_an_index(folder):
-    (folder / "t.csv").write_text("".join(f"{k},{k % 3}.5,{k % 2}\n" for k in range(30)))
-    return read_table(folder / "t.csv", label=-1)
+def table_with_a_gap(folder):
+    (folder / "t.csv").write_text("a,b\n1.5,0\nNA,1\n2.5,1\n")
+    return read_table(folder / "t.csv", label=-1, missing="drop")
 
 
 CASES = [
@@ -35,7 +35,7 @@ CASES = [
     (exceptions.DataWarning, lambda _: Ising(np.ones((3, 3)))),
     (exceptions.DataWarning, lambda _: dostk.PairwiseIsing().fit(np.eye(9)[:, [0, 0, 1]])),
     (exceptions.ApproximationWarning, lambda _: replica_entropy(2.0, "random")),
-    (exceptions.FileWarning, table_with_an_index),
+    (exceptions.FileWarning, table_with_a_gap),
 ]
 
 

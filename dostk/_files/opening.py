@@ -55,10 +55,12 @@ def open_file(path: PathLike, options: Options) -> Sheet | str:
 
 
 def _unzip(file: IO[bytes]) -> bytes:
-    with foreign_parser("it is cut off or damaged"):
-        content = gzip.GzipFile(fileobj=file).read(MAX_TEXT_BYTES + 1)
+    content = bytearray()
+    with foreign_parser("it is cut off or damaged"), gzip.GzipFile(fileobj=file) as unzipped:
+        while len(content) <= MAX_TEXT_BYTES and (piece := unzipped.read(2**24)):
+            content += piece
     check_limit("bytes of text", len(content), MAX_TEXT_BYTES)
-    return content
+    return bytes(content)
 
 
 def name_impostor(head: bytes) -> str | None:

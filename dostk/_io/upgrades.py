@@ -162,7 +162,7 @@ def _to_version_4(record: Record, build: Build) -> Record:
     if "least_earlier_error" in values:  # the state of either schedule
         rest = {key: value for key, value in values.items() if not key.endswith("error")}
         table = np.array([[0, values["least_earlier_error"], 0], [1, values["error"], 0]])
-        rest |= {"shorter": None} if name == "AnnealingState" else {}
+        rest |= {"shorter": None} if name == "AnnealingState" else {"paid_for": 0}
         return _of(name, **rest, checks=build(_of("Checks", table=table, passed=False)))
     if name == "AnnealedTally":
         return record.edited("fields", variances=np.zeros(len(values["visits"])), sample=None)

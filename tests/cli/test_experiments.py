@@ -108,7 +108,8 @@ def grokking(table):
 
 
 def guess_and_check(table):
-    by_size = table[table.varied == "n_images"]
+    """Two training sets to a size cannot tell neighbouring sizes apart, so it compares the ends."""
+    by_size = table[table.varied == "n_images"].iloc[[0, -1]]
     assert rises(by_size.random_accuracy)
     assert rises(-by_size.log_probability_of_fit)
 

@@ -8,6 +8,7 @@ import dostk
 from dostk.cli import main
 
 MATRIX = "0,1.5,0,-1\n1.5,0,2,0\n0,2,0,0.25\n-1,0,0.25,0\n"
+FROM_ONE = "2 1 1.5\n3 2 2\n4 3 0.25\n4 1 -1\n"
 EDGES = "0 1 1.5\n1 2 2\n2 3 0.25\n3 0 -1\n"
 COUPLINGS = np.loadtxt(MATRIX.splitlines(), delimiter=",")
 
@@ -32,7 +33,7 @@ def run(tmp_path, monkeypatch):
         ("Weight,from,to\n1.5,0,1\n2,1,2\n0.25,2,3\n-1,3,0\n", 0),
         ("% ring\n" + EDGES, 0),
         ("4 4\n" + EDGES, 0),
-        ("%%MatrixMarket matrix coordinate real symmetric\n4 4 4\n" + EDGES, 0),
+        ("%%MatrixMarket matrix coordinate real symmetric\n4 4 4\n" + FROM_ONE, 0),
         ("i,j,J\n1,2,1.5\n2,3,2\n3,4,0.25\n4,1,-1\n1,4,-1\n", 0),
         (EDGES + "0 0 0.5\n", 0.5),
     ],
@@ -69,11 +70,11 @@ def test_fields_from_a_file_and_a_range(run, tmp_path):
     [
         (MATRIX.replace("1.5,0,2", "1,0,2"), [], "symmetric"),
         ("0 1 1\n1 0 2\n1 2 0\n", [], "--ising-format"),
-        ("0 1 1\n1 0 2\n1 2 0\n3 4 1\n", [], "edge 1 0 is listed again"),
-        ("0 1 1\n1 2 1\n0 1 1\n3 4 1\n", [], "edge 0 1 is listed again"),
+        ("0 1 1\n1 0 2\n1 2 0\n3 4 1\n", [], "edge [1, 0] is listed again"),
+        ("0 1 1\n1 2 1\n0 1 1\n3 4 1\n", [], "edge [0, 1] is listed again"),
         ("5 4\n1 2\n2 3\n3 4\n1 3\n", [], "line 1 could give the numbers"),
-        ("0.5 1 1\n1 2 1\n", [], "whole numbers"),
-        ("1 2 3 4\n1 2 3 4\n", [], "neither a square matrix"),
+        ("0.5 1 1\n1 2 1\n", [], "a whole number"),
+        ("1 2 3 4\n1 2 3 4\n", [], "no square matrix"),
         (MATRIX, ["--hidden", "3"], "--hidden-layer-sizes is not for --ising"),
     ],
 )

@@ -43,7 +43,7 @@ def run_adaptive(request: Request, settings: Settings) -> Measurement:
 
         fresh = AdaptiveState.start(model, request.wanted, *shape, rng)
         key = partial(request.checkpoint_key, shape + budget.tolerance.key, settings.random_state)
-        walk, resumed = budget.resume(
+        walk, _ = budget.resume(
             make_walk,
             fresh,
             key,
@@ -55,7 +55,7 @@ def run_adaptive(request: Request, settings: Settings) -> Measurement:
     stopped: list[Diagnostic] = (
         [] if walk.converged else [budget.spent(walk.n_steps, walk.is_finished(), request.wanted)]
     )
-    return _measurement(walk, stopped, resumed, choosing)
+    return _measurement(walk, stopped, min(walk.resumed_from, walk.n_steps), choosing)
 
 
 def _check_memory(model: Model, n_walkers: int) -> None:

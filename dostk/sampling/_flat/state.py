@@ -33,7 +33,7 @@ UNBIASED_SWEEPS, LONGEST_UNBIASED = 96, 1024
     "AdaptiveState",
     "variables wanted blocks histogram bias outside approximate round_end round_length",
     "n_partial_sweeps frozen_at next_review phase checks fallback",
-    "known searched_at n_searched_cells pool",
+    "known searched_at n_searched_cells pool paid_for",
 )
 @dataclass(eq=False)
 class AdaptiveState:
@@ -58,6 +58,7 @@ class AdaptiveState:
     pool: Pool | None = None  # from all stretches under earlier biases
     searched_at: int = 0
     n_searched_cells: int = 0  # how many had been found by then
+    paid_for: int = 0  # where the last budget ended; with windows, a little beyond this state
 
     @classmethod
     def start(

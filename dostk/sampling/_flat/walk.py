@@ -70,6 +70,7 @@ class AdaptiveWalk:
             model.sweep.partial_sweeps_in(budget.max_steps // state.n_walkers), 1
         )
         self.max_partial_sweeps = self._affordable - self._affordable % self._unit
+        self.resumed_from = self._steps_in(max(state.n_partial_sweeps, state.paid_for))
         self._given = np.zeros_like(state.found_before) if proven is None else proven
         state.known = state.known or KnownStates.none(model)
         if known is not None and not len(state.known.cells):
@@ -84,7 +85,10 @@ class AdaptiveWalk:
 
     @property
     def n_steps(self) -> int:
-        return self.model.sweep.steps_in(self.state.n_partial_sweeps) * self.state.n_walkers
+        return self._steps_in(self.state.n_partial_sweeps)
+
+    def _steps_in(self, n_partial_sweeps: int) -> int:
+        return self.model.sweep.steps_in(n_partial_sweeps) * self.state.n_walkers
 
     @property
     def converged(self) -> bool:
@@ -99,7 +103,10 @@ class AdaptiveWalk:
         return self._given | (state.known.counts(variables.n_energy_cells) > 0) & ~beyond
 
     def is_finished(self) -> bool:
-        spent = self.state.n_partial_sweeps >= self.max_partial_sweeps
+        done = self.state.n_partial_sweeps
+        spent = (
+            done >= self.max_partial_sweeps and max(done, self.state.paid_for) >= self._affordable
+        )
         return self.converged or spent or self.outgrown
 
     def spend_the_rest(self) -> None:
@@ -128,9 +135,11 @@ class AdaptiveWalk:
         if state.n_partial_sweeps == state.round_end:
             self._plan_round()
         end = round_up(state.n_partial_sweeps + most, self._unit)
-        count = min(end, state.round_end, self.max_partial_sweeps) - state.n_partial_sweeps
+        count = max(min(end, state.round_end, self.max_partial_sweeps) - state.n_partial_sweeps, 0)
         state.blocks = self.team.advance(state.blocks, self._tables, state.n_partial_sweeps, count)
         state.n_partial_sweeps += count
+        if state.n_partial_sweeps >= self.max_partial_sweeps:
+            state.paid_for = self._affordable
         if state.n_partial_sweeps == state.round_end:
             self._search_if_due()
             self.outgrown = self.has_outgrown()
@@ -155,7 +164,7 @@ class AdaptiveWalk:
         """Search as the run lengthens, and before it may claim a cell as its last."""
         state, now = self.state, self.state.n_partial_sweeps
         n_cells = np.count_nonzero(state.found)
-        n_steps = self.n_steps - self.model.sweep.steps_in(state.searched_at) * state.n_walkers
+        n_steps = self.n_steps - self._steps_in(state.searched_at)
         claiming = state.phase == "measuring" and n_cells > state.n_searched_cells
         if claiming or (
             now >= SEARCH_GROWTH * state.searched_at and pays(self.model, state, n_steps)
