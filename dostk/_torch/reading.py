@@ -56,7 +56,10 @@ class Reading(NamedTuple):
         problem, task = self.problem, self.problem.task
         state, first = problem.noise(0, problem.n_sites), problem.chunks[0]
         if task.batched:
-            return describe(lambda z: problem.loss_of(problem.swapped_outputs(z), first), state)
+            # The argument's name is in the traced code, and so in the names of checkpoints.
+            return describe(
+                lambda each: problem.loss_of(problem.swapped_outputs(each), first), state
+            )
         held = [each.to_dense().cpu() for each in problem.module.state_dict().values()]
         arrays = [
             each.numpy() for each in (*held, *(v.cpu() for v in problem.parameters(state).values()))
